@@ -1,0 +1,1 @@
+"""Taking a recording, and working out its summary."""

@@ -1,0 +1,52 @@
+"""Numbers and users' text, made fit for a terminal."""
+
+import re
+import sys
+
+from rich.console import Console
+
+from wattlab.timeline.energy import Energy
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that takes no string for markup, and wraps no line that goes to a pipe."""
+    terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    return Console(
+        stderr=stderr,
+        markup=False,
+        highlight=False,
+        emoji=False,
+        soft_wrap=not terminal,
+        width=None if terminal else 200,
+    )
+
+
+def plain(text: str) -> str:
+    """`text` with control characters spelled out, so that it cannot steer the terminal."""
+    return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def joules(value_j: float) -> str:
+    for prefix, size in (("G", 1e9), ("M", 1e6), ("k", 1e3), ("", 1.0)):
+        if abs(value_j) >= size:
+            return f"{value_j / size:.4g} {prefix}J"
+    return f"{value_j * 1e3:.3g} mJ" if value_j else "0 J"
+
+
+def seconds(value_s: float) -> str:
+    if value_s < 1:
+        return f"{value_s * 1e3:.3g} ms" if value_s < 0.9995 else "1.00 s"
+    if value_s < 120:
+        return f"{value_s:.2f} s"
+    minutes, rest_s = divmod(round(value_s), 60)
+    hours, minutes = divmod(minutes, 60)
+    return f"{hours} h {minutes:02} min" if hours else f"{minutes} min {rest_s:02} s"
+
+
+def labelled(energy: Energy) -> str:
+    """A figure with its method, such as `480.1 J (counter)`."""
+    if energy.joules is None:
+        return "unavailable"
+    return f"{joules(energy.joules)} ({energy.method})"

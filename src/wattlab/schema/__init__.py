@@ -1,0 +1,1 @@
+"""What a study file, a run's record and summary, and the run table contain."""

@@ -1,0 +1,114 @@
+"""What a run's folder says about the run, its hosts and their sensors."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+RUN_FORMAT = 1
+
+Status = Literal["running", "completed", "failed", "timed_out", "interrupted"]
+# "package", "dram" and "gpu" are added up. The others overlap them and are shown beside the sum.
+DeviceKind = Literal["package", "dram", "gpu", "core", "uncore", "psys"]
+
+
+@dataclass(frozen=True)
+class Git:
+    commit: str
+    dirty: bool | None
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """`run.json`: what was run."""
+
+    format: int
+    run_id: str
+    command: tuple[str, ...]
+    cwd: str | None
+    git: Git | None
+    watts_per_thread: float | None
+    """The user's figure for the CPU estimate; `None` stands for the default."""
+
+
+@dataclass(frozen=True)
+class Device:
+    id: str
+    """A GPU's UUID, or a RAPL zone such as `package-0` or `package-0/dram`."""
+    kind: DeviceKind
+    name: str
+    source: str
+    range_j: float | None = None
+    """Where the energy counter starts again from zero."""
+    shared: bool = False
+    """The job has only a slice of this device (MIG)."""
+    power_limit_w: float | None = None
+    memory_bytes: int | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a part of the machine is not measured."""
+
+    part: str
+    """`cpu`, `dram`, `gpu`, or the name of a device that wattlab cannot read."""
+    reason: str
+    fix: str | None = None
+    lacking: bool = True
+    """False where there is nothing to measure, as on a machine without a GPU."""
+
+    def __str__(self) -> str:
+        return f"{self.reason}. Fix: {self.fix}" if self.fix else self.reason
+
+
+@dataclass(frozen=True)
+class Inventory:
+    """The devices that are measured, and what is in the way of the others."""
+
+    devices: tuple[Device, ...] = ()
+    problems: tuple[Problem, ...] = ()
+    warnings: tuple[str, ...] = ()
+    gpu_driver: str | None = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    name: str
+    system: str
+    cpu: str
+    logical_cpus: int | None
+    memory_bytes: int
+    governor: str | None
+    versions: dict[str, str] = field(default_factory=dict)
+    environment: dict[str, str] = field(default_factory=dict)
+    """A fixed list of variables that select devices and threads; never the rest."""
+
+
+@dataclass(frozen=True)
+class ProcessId:
+    """Names one process for good, though its pid may be used again."""
+
+    pid: int
+    started: float
+    boot: str
+
+
+@dataclass(frozen=True)
+class Ending:
+    status: Status
+    end_s: float
+    exit_code: int | None = None
+    cpu_time_s: float | None = None
+    """The kernel's exact account of the job's CPU time, where there is one."""
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Host:
+    """`hosts/NAME/host.json`: one host's part of a run. Times are on its monotonic clock."""
+
+    machine: Machine
+    inventory: Inventory
+    recorder: ProcessId
+    utc_offset_s: float
+    """The anchor: monotonic time plus this is Unix time."""
+    start_s: float
+    ending: Ending | None = None

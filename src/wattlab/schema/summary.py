@@ -1,0 +1,97 @@
+"""A run's summary: what `wattlab show --json` prints and `wattlab.load` returns."""
+
+from dataclasses import dataclass, field
+
+from wattlab.schema.record import DeviceKind, Git, Machine, Status
+from wattlab.timeline.energy import Energy
+
+
+@dataclass(frozen=True)
+class EnergyParts:
+    cpu: Energy
+    """The CPU packages; or, where no sensor can be read, an estimate of the job's share."""
+    dram: Energy
+    gpu: Energy
+    total: Energy
+
+
+@dataclass(frozen=True)
+class GpuStats:
+    """Over several cards, power and memory are sums; the rest are means, or the highest."""
+
+    gpu_power_avg_watts: float | None = None
+    gpu_power_min_watts: float | None = None
+    gpu_power_max_watts: float | None = None
+    gpu_temp_avg_celsius: float | None = None
+    gpu_temp_max_celsius: float | None = None
+    gpu_memory_temp_max_celsius: float | None = None
+    gpu_util_avg_percent: float | None = None
+    gpu_util_max_percent: float | None = None
+    gpu_memory_util_avg_percent: float | None = None
+    gpu_memory_used_max_bytes: float | None = None
+    gpu_sm_clock_avg_mhz: float | None = None
+    gpu_memory_clock_avg_mhz: float | None = None
+    gpu_throttled_percent: float | None = None
+    gpu_throttle_reasons: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class DeviceSummary:
+    id: str
+    kind: DeviceKind
+    name: str
+    host: str
+    source: str
+    energy: Energy
+    counted: bool
+    """False for a zone that overlaps or mirrors another, and so stays out of the sums."""
+    shared: bool = False
+    integrated: Energy | None = None
+    """A GPU's power readings integrated, as a check on its counter."""
+    tick_s: float | None = None
+    """How often the counter was seen to advance."""
+    gpu_stats: GpuStats | None = None
+
+
+@dataclass(frozen=True)
+class ProcessStats:
+    """The job's whole process tree."""
+
+    cpu_time_s: float | None = None
+    cpu_avg_percent: float | None = None
+    """100 is one logical CPU kept busy."""
+    memory_peak_bytes: float | None = None
+    """Resident memory summed over the processes, so shared pages count once for each."""
+
+
+@dataclass(frozen=True)
+class HostSummary:
+    machine: Machine
+    gpu_driver: str | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    format: int
+    run_id: str
+    path: str
+    status: Status
+    exit_code: int | None
+    """As a shell gives it: 128 + N after signal N. `None` where it cannot be known."""
+    command: tuple[str, ...]
+    cwd: str | None
+    git: Git | None
+    started_at: str
+    """ISO 8601, in UTC."""
+    duration_s: float
+    energy: EnergyParts
+    watts_per_thread: float | None
+    """The figure behind the CPU estimate, when the estimate is used."""
+    gpu_stats: GpuStats
+    process: ProcessStats
+    devices: tuple[DeviceSummary, ...]
+    hosts: tuple[HostSummary, ...]
+    spans: dict[str, object] = field(default_factory=dict)
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    """The last value that the job gave to `wattlab.log` for each name."""
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Sources of readings: a file per source, behind one protocol."""

@@ -1,0 +1,1 @@
+"""wattlab's folders on disk."""

@@ -1,0 +1,77 @@
+"""JSON documents on disk: written whole or not at all, and read back with their version checked."""
+
+import dataclasses
+import json
+import os
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+from wattlab.errors import WattlabError
+
+if TYPE_CHECKING:
+    from pydantic import TypeAdapter
+
+T = TypeVar("T")
+
+MAX_DOCUMENT_BYTES = 256 * 2**20
+
+
+def to_json(document: Any, indent: int | None = 2) -> str:
+    """Strict JSON (no NaN) for plain values and dataclasses."""
+    return json.dumps(document, indent=indent, allow_nan=False, default=dataclasses.asdict)
+
+
+def replace_file(path: Path, content: str | bytes) -> None:
+    """Write `path` so that a reader, or a crash, finds the old content or the new."""
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        with draft.open("wb") as file:
+            file.write(content.encode(errors="replace") if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_document(path: Path, document: Any) -> None:
+    replace_file(path, to_json(document) + "\n")
+
+
+def read_document(path: Path, kind: type[T], newest_format: int | None = None) -> T:
+    """Read a dataclass or pydantic model, refusing a `format` above `newest_format`."""
+    try:
+        if path.stat().st_size > MAX_DOCUMENT_BYTES:
+            raise ValueError(f"it is larger than {MAX_DOCUMENT_BYTES >> 20} MiB")
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise WattlabError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, RecursionError) as error:
+        raise _damaged(path, str(error)) from error
+    found = content.get("format") if isinstance(content, dict) else None
+    if newest_format is not None and isinstance(found, int) and found > newest_format:
+        raise WattlabError(
+            f"{path} has format {found}, and this wattlab reads up to format {newest_format}. "
+            "Upgrade wattlab to open it."
+        )
+
+    from pydantic import ValidationError  # slow to import, and `wattlab run` never reads
+
+    try:
+        parsed: T = _adapter(kind).validate_python(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise _damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error
+    return parsed
+
+
+@cache
+def _adapter(kind: type) -> "TypeAdapter[Any]":
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(kind)
+
+
+def _damaged(path: Path, detail: str) -> WattlabError:
+    return WattlabError(f"{path} is damaged ({detail}). Restore it from a copy.")

@@ -1,0 +1,1 @@
+"""Hyperparameter studies: designs and the runner."""

@@ -1,0 +1,1 @@
+"""Pure maths and types: readings, spans, figures, integration."""
