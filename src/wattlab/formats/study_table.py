@@ -1,0 +1,102 @@
+"""A study's record as the run table."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from wattlab.schema.journal import Attempt
+from wattlab.schema.study import Model, Study
+from wattlab.schema.summary import EnergyParts
+from wattlab.schema.table import (
+    ENERGY_COLUMNS,
+    METRIC_PREFIX,
+    PARAMETER_PREFIX,
+    RUN_COLUMNS,
+    MetricInfo,
+    ModelInfo,
+    ParameterInfo,
+    RunTable,
+)
+from wattlab.timeline.energy import add, unavailable
+
+_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "choice": "object"}
+
+
+def study_table(study: Study, attempts: Sequence[Attempt]) -> RunTable:
+    """A row per attempt, in the order in which they ran."""
+    models = tuple(_describe(study, model, attempts) for model in study.models)
+    parameters: dict[str, str] = {}
+    for parameter in (parameter for model in models for parameter in model.parameters):
+        dtype = _DTYPES[parameter.type]
+        if parameters.setdefault(parameter.column, dtype) != dtype:
+            parameters[parameter.column] = "object"
+    metrics = {metric.column: "float64" for model in models for metric in model.metrics}
+    rows = [_row(study, attempt) for attempt in attempts]
+    columns = {
+        name: pd.Series([row.get(name) for row in rows], dtype=dtype)
+        for name, dtype in (RUN_COLUMNS | parameters | metrics | ENERGY_COLUMNS).items()
+    }
+    return RunTable(pd.DataFrame(columns), models)
+
+
+def _describe(study: Study, model: Model, attempts: Sequence[Attempt]) -> ModelInfo:
+    parameters = tuple(
+        ParameterInfo(name, p.type, p.scale, p.default, model.is_seed(name), p.range, p.values)
+        for name, p in model.parameters.items()
+    )
+    logged = {name for a in attempts if a.run.model == model.name for name in a.metrics}
+    metrics = [MetricInfo(name, model.better(name)) for name in model.metrics]
+    metrics += [MetricInfo(name, None) for name in sorted(logged - model.metrics.keys())]
+    return ModelInfo(study.name, model.name, parameters, tuple(metrics))
+
+
+def _row(study: Study, attempt: Attempt) -> dict[str, Any]:
+    run, gpu = attempt.run, attempt.gpu_stats
+    return {
+        "experiment_id": run.experiment_id,
+        "run_id": attempt.run_id,
+        "config_id": run.config_id,
+        "attempt": attempt.number,
+        "batch": attempt.batch,
+        "host": attempt.host,
+        "timestamp": attempt.started_at,
+        "repository": study.name,
+        "model": run.model,
+        "mode": run.mode,
+        "training_success": attempt.status == "completed",
+        "status": attempt.status,
+        "exit_code": attempt.exit_code,
+        "error_message": attempt.error,
+        "duration_seconds": attempt.duration_s,
+        "cpu_time_seconds": attempt.cpu_time_s,
+        **{PARAMETER_PREFIX + name: value for name, value in run.values.items()},
+        **{METRIC_PREFIX + name: value for name, value in attempt.metrics.items()},
+        **_energy_cells(attempt.energy),
+        "energy_gpu_avg_watts": gpu.gpu_power_avg_watts,
+        "energy_gpu_max_watts": gpu.gpu_power_max_watts,
+        "energy_gpu_min_watts": gpu.gpu_power_min_watts,
+        "energy_gpu_temp_avg_celsius": gpu.gpu_temp_avg_celsius,
+        "energy_gpu_temp_max_celsius": gpu.gpu_temp_max_celsius,
+        "energy_gpu_util_avg_percent": gpu.gpu_util_avg_percent,
+        "energy_gpu_util_max_percent": gpu.gpu_util_max_percent,
+        "watts_per_thread": attempt.watts_per_thread,
+    }
+
+
+def _energy_cells(parts: EnergyParts) -> dict[str, Any]:
+    estimated = parts.cpu.method == "estimated"
+    energies = {
+        "energy_cpu_pkg": unavailable("an estimate is no package") if estimated else parts.cpu,
+        "energy_cpu_ram": parts.dram,
+        "energy_cpu_total": add({"cpu": parts.cpu, "dram": parts.dram}),
+        "energy_gpu_total": parts.gpu,
+        "energy_total": parts.total,
+    }
+    cells: dict[str, Any] = {"energy_total_missing": "; ".join(parts.total.missing) or None}
+    for name, energy in energies.items():
+        cells[f"{name}_joules"] = energy.joules
+        cells[f"{name}_method"] = energy.method
+        cells[f"{name}_scope"] = energy.scope
+        cells[f"{name}_coverage"] = energy.coverage
+    return cells

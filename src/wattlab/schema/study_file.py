@@ -1,0 +1,114 @@
+"""Reading a study file, and saying what is wrong with it."""
+
+import difflib
+import tomllib
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from wattlab.errors import WattlabError
+from wattlab.schema.study import Metric, Model, Parameter, Study
+
+MAX_FILE_BYTES = 2**20
+
+_MODEL_KEYS = ("command", "parameters", "metrics")
+_EXPECTED = {
+    "int_type": "a whole number",
+    "float_type": "a number",
+    "string_type": "text in quotes",
+    "bool_type": "true or false",
+    "tuple_type": "a list in square brackets",
+    "dict_type": "a table",
+    "model_type": "a table",
+    "too_short": "at least one entry",
+    "string_too_short": "at least one character",
+}
+_EXAMPLES = {
+    "name": 'name = "digits"',
+    "command": 'command = ["python", "train.py"]',
+    "runs": "runs = 24",
+    "type": 'type = "int" (or "float", "bool", "choice")',
+    "range": "range = [5, 80]",
+    "models": "[[models]]",
+}
+
+
+def read_study_file(path: Path) -> Study:
+    content = _read_toml(path)
+    one_model = "models" not in content
+    if one_model:
+        model = {key: content.pop(key) for key in _MODEL_KEYS if key in content}
+        content["models"] = [{"name": content.get("name"), **model}]
+    elif stray := [key for key in _MODEL_KEYS if key in content]:
+        raise WattlabError(
+            f"{path}: {stray[0]}: not allowed beside [[models]]. Move it into each model."
+        )
+    try:
+        return Study.model_validate(content)
+    except ValidationError as error:
+        # A misspelt key also shows up as a missing one; the misspelling is the cause.
+        first = min(error.errors(), key=lambda found: found["type"] != "extra_forbidden")
+        location = first["loc"]
+        if one_model and location[:1] == ("models",):
+            location = location[2:]
+        parts = (str(path), _key_path(location), _explain(first))
+        raise WattlabError(": ".join(part for part in parts if part)) from error
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise WattlabError(
+            f"Cannot read {path}: {error.strerror}. Give the path of a study's TOML file."
+        ) from error
+    if len(content) > MAX_FILE_BYTES:
+        raise WattlabError(f"{path} is larger than 1 MiB. Give the path of a study's TOML file.")
+    try:
+        return tomllib.loads(content.decode("utf-8-sig"))
+    except UnicodeDecodeError as error:
+        raise WattlabError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except (ValueError, RecursionError) as error:
+        hint = " Put a regular expression in 'single quotes'." if "\\" in str(error) else ""
+        raise WattlabError(f"{path} is not valid TOML: {error}.{hint}") from error
+
+
+def _key_path(location: tuple[int | str, ...]) -> str:
+    parts = (f"[{p}]" if isinstance(p, int) else f".{p}" for p in location if p != "[key]")
+    return "".join(parts).removeprefix(".")
+
+
+def _explain(error: ErrorDetails) -> str:
+    kind, location, context = error["type"], error["loc"], error.get("ctx", {})
+    key = str(location[-1]) if location else ""
+    if kind == "extra_forbidden":
+        known = _keys_beside(location)
+        return f"unknown key.{_near(key, known)} Expected one of: {', '.join(known)}."
+    if kind == "value_error":
+        return f"{context['error']}."
+    example = f" For example: {_EXAMPLES[key]}" if key in _EXAMPLES else ""
+    if kind == "missing":
+        return f"this key is required.{example}"
+    found = f"found {error['input']!r:.60}"
+    if kind == "literal_error":
+        near = _near(str(error["input"]), context["expected"].split("'")[1::2])
+        return f"expected {context['expected']}, {found}.{near}"
+    if kind in _EXPECTED:
+        return f"expected {_EXPECTED[kind]}, {found}.{example}"
+    return f"{error['msg'].replace('Input should be', 'expected a value')}, {found}."
+
+
+def _keys_beside(location: tuple[int | str, ...]) -> list[str]:
+    if len(location) == 1:
+        return [*Study.model_fields, *_MODEL_KEYS]
+    if len(location) == 3:
+        return list(Model.model_fields)
+    return list(Parameter.model_fields if location[2] == "parameters" else Metric.model_fields)
+
+
+def _near(word: str, known: list[str]) -> str:
+    close = difflib.get_close_matches(word.lower(), known, n=1)
+    return f" Did you mean `{close[0]}`?" if close else ""

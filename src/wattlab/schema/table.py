@@ -1,0 +1,94 @@
+"""The run table: a row per run, and what is known about each model's parameters and metrics."""
+
+from dataclasses import dataclass
+
+import pandas as pd
+
+from wattlab.schema.study import Better, ParameterType, Scale, Value
+
+TABLE_FORMAT = 1
+
+PARAMETER_PREFIX = "hyperparam_"
+METRIC_PREFIX = "perf_"
+
+# Each energy has four columns: NAME_joules, NAME_method, NAME_scope and NAME_coverage.
+ENERGY_PARTS = ("energy_cpu_pkg", "energy_cpu_ram", "energy_cpu_total", "energy_gpu_total")
+ENERGIES = (*ENERGY_PARTS, "energy_total")
+
+# Names and pandas types. Parameters and metrics go between these two groups.
+RUN_COLUMNS = {
+    "experiment_id": "object",
+    "run_id": "object",
+    "config_id": "object",
+    "attempt": "Int64",
+    "batch": "object",
+    "host": "object",
+    "timestamp": "object",
+    "repository": "object",
+    "model": "object",
+    "mode": "object",
+    "training_success": "bool",
+    "status": "object",
+    "exit_code": "Int64",
+    "error_message": "object",
+    "duration_seconds": "float64",
+    "cpu_time_seconds": "float64",
+    "assumed": "object",
+}
+ENERGY_COLUMNS = {
+    **{f"{name}_joules": "float64" for name in ENERGIES},
+    "energy_gpu_avg_watts": "float64",
+    "energy_gpu_max_watts": "float64",
+    "energy_gpu_min_watts": "float64",
+    "energy_gpu_temp_avg_celsius": "float64",
+    "energy_gpu_temp_max_celsius": "float64",
+    "energy_gpu_util_avg_percent": "float64",
+    "energy_gpu_util_max_percent": "float64",
+    **{f"{name}_method": "object" for name in ENERGIES},
+    **{f"{name}_scope": "object" for name in ENERGIES},
+    **{f"{name}_coverage": "float64" for name in ENERGIES},
+    "energy_total_missing": "object",
+    "watts_per_thread": "float64",
+}
+
+
+@dataclass(frozen=True)
+class ParameterInfo:
+    name: str
+    type: ParameterType
+    scale: Scale = "linear"
+    default: Value | None = None
+    seed: bool = False
+    range: tuple[float, ...] | None = None
+    values: tuple[Value, ...] | None = None
+
+    @property
+    def column(self) -> str:
+        return PARAMETER_PREFIX + self.name
+
+
+@dataclass(frozen=True)
+class MetricInfo:
+    name: str
+    better: Better | None
+    """`None` where nobody has said."""
+
+    @property
+    def column(self) -> str:
+        return METRIC_PREFIX + self.name
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    repository: str
+    model: str
+    parameters: tuple[ParameterInfo, ...] = ()
+    metrics: tuple[MetricInfo, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class RunTable:
+    frame: pd.DataFrame
+    """Failed runs have rows too. A value that is missing is NA, never 0."""
+    models: tuple[ModelInfo, ...]
+    """An entry for every repository and model in `frame`."""
