@@ -1,0 +1,114 @@
+"""Least squares with intervals that hold in small samples and with repeated configurations.
+
+Variances are cluster-robust with the CR2 correction, and each coefficient has its own
+Satterthwaite degrees of freedom (Bell and McCaffrey). With a cluster per row, CR2 is HC2.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import stats
+
+Floats = NDArray[np.float64]
+# Why a coefficient has no estimate: its column is a mix of the others, or its error would
+# have to be judged from a single cluster.
+Obstacle = Literal["confounded", "one_cluster"]
+
+CONFIDENCE = 0.95
+_TOLERANCE = 1e-8
+
+
+@dataclass(frozen=True)
+class Coefficient:
+    estimate: float
+    low: float
+    high: float
+    standard_error: float
+    degrees_of_freedom: float
+    p: float
+
+
+@dataclass(frozen=True)
+class Fit:
+    coefficients: tuple[Coefficient | Obstacle, ...]
+    r_squared: float
+
+
+def fit(x: Floats, y: Floats, clusters: NDArray[np.intp]) -> Fit:
+    """Regress `y` on an intercept and the columns of `x`. Neither `y` nor a column is constant.
+
+    Confounded columns stay in the fit, so the other coefficients are still adjusted for them.
+    """
+    spread = x.std(axis=0)
+    design = np.column_stack([np.ones(len(y)), (x - x.mean(axis=0)) / spread])
+    left, singular, right = np.linalg.svd(design, full_matrices=False)
+    kept = singular > singular[0] * _TOLERANCE
+    basis, directions = left[:, kept], right[kept, 1:]
+    identified = (directions**2).sum(axis=0) > 1 - _TOLERANCE
+    # Coefficient j is weights[:, j] @ y.
+    weights = (basis / singular[kept]) @ directions / spread
+    residuals = y - basis @ (basis.T @ y)
+
+    order = np.argsort(clusters, kind="stable")
+    starts = np.flatnonzero(np.r_[True, np.diff(clusters[order]) != 0])
+    basis, weights, y, residuals = basis[order], weights[order], y[order], residuals[order]
+    adjusted, unchecked = _adjust(basis, weights, starts)
+
+    coefficients: list[Coefficient | Obstacle] = []
+    for j, column in enumerate(adjusted.T):
+        if not identified[j]:
+            coefficients.append("confounded")
+        elif unchecked[j] > _TOLERANCE:
+            coefficients.append("one_cluster")
+        else:
+            error = float(np.linalg.norm(np.add.reduceat(column * residuals, starts)))
+            freedom = _degrees_of_freedom(basis, column, starts)
+            coefficients.append(_coefficient(float(weights[:, j] @ y), error, freedom))
+    return Fit(tuple(coefficients), float(1 - residuals.var() / y.var()))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjust p-values so that the chance of any false finding among them stays at the level."""
+    adjusted = [0.0] * len(p_values)
+    highest = 0.0
+    for rank, index in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        highest = max(highest, min(1.0, (len(p_values) - rank) * p_values[index]))
+        adjusted[index] = highest
+    return adjusted
+
+
+def _adjust(basis: Floats, weights: Floats, starts: NDArray[np.intp]) -> tuple[Floats, Floats]:
+    """Each cluster's weights times (I − H)^(−1/2), for its block H of the hat matrix.
+
+    Also returns each coefficient's share of weight in directions that are fitted exactly, where
+    the residuals are 0 whatever the noise.
+    """
+    adjusted = weights.copy()
+    unchecked = np.zeros(weights.shape[1])
+    for start, end in zip(starts, [*starts[1:], len(basis)], strict=True):
+        vectors, roots, _ = np.linalg.svd(basis[start:end], full_matrices=False)
+        slack = 1 - roots**2
+        exact = slack < _TOLERANCE
+        factors = np.where(exact, 0.0, np.maximum(slack, _TOLERANCE) ** -0.5)
+        along = vectors.T @ weights[start:end]
+        adjusted[start:end] += (vectors * (factors - 1)) @ along
+        unchecked += (along[exact] ** 2).sum(axis=0)
+    return adjusted, unchecked / (weights**2).sum(axis=0)
+
+
+def _degrees_of_freedom(basis: Floats, adjusted: Floats, starts: NDArray[np.intp]) -> float:
+    """tr(G)² / tr(G²) for G = diag(own) − shared sharedᵀ, without building that square matrix."""
+    own = np.add.reduceat(adjusted**2, starts)
+    shared = np.add.reduceat(basis * adjusted[:, None], starts)
+    overlap = (shared**2).sum(axis=1)
+    squares = ((own - overlap) ** 2).sum() + ((shared.T @ shared) ** 2).sum() - (overlap**2).sum()
+    return max(1.0, float((own - overlap).sum() ** 2 / squares))
+
+
+def _coefficient(estimate: float, error: float, freedom: float) -> Coefficient:
+    margin = error * float(stats.t.ppf((1 + CONFIDENCE) / 2, freedom))
+    p = 2 * float(stats.t.sf(abs(estimate) / error, freedom)) if error else float(estimate == 0)
+    return Coefficient(estimate, estimate - margin, estimate + margin, error, freedom, p)
