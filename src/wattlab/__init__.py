@@ -1,1 +1,53 @@
-"""wattlab"""
+"""wattlab: what training and serving models costs in energy, time and hardware, and why.
+
+The names in `__all__` are the public API; the modules behind them may change. Each is loaded on
+first use, so importing wattlab costs next to nothing.
+"""
+
+from wattlab._version import __version__
+from wattlab.errors import WattlabError
+
+TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of this file
+if TYPE_CHECKING:
+    from wattlab.recording.attach import attach
+    from wattlab.recording.command import run_command
+    from wattlab.recording.doctor import doctor
+    from wattlab.recording.results import load
+    from wattlab.schema.summary import Summary
+    from wattlab.study.runner import run_study
+    from wattlab.timeline.energy import Energy
+
+__all__ = [
+    "Energy",
+    "Summary",
+    "WattlabError",
+    "__version__",
+    "attach",
+    "doctor",
+    "load",
+    "run_command",
+    "run_study",
+]
+
+_HOMES = {
+    "Energy": "timeline.energy",
+    "Summary": "schema.summary",
+    "attach": "recording.attach",
+    "doctor": "recording.doctor",
+    "load": "recording.results",
+    "run_command": "recording.command",
+    "run_study": "study.runner",
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name not in _HOMES:
+            raise AttributeError(f"module 'wattlab' has no attribute {name!r}")
+        from importlib import import_module
+
+        globals()[name] = getattr(import_module(f"wattlab.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return __all__

@@ -2,16 +2,22 @@
 
 import re
 import sys
-
-from rich.console import Console
+import unicodedata
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from wattlab.timeline.energy import Energy
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
     """A console that takes no string for markup, and wraps no line that goes to a pipe."""
+    from rich.console import Console  # `wattlab run` does without it, and starts sooner
+
     terminal = (sys.stderr if stderr else sys.stdout).isatty()
     return Console(
         stderr=stderr,
@@ -26,6 +32,23 @@ def console(*, stderr: bool = False) -> Console:
 def plain(text: str) -> str:
     """`text` with control characters spelled out, so that it cannot steer the terminal."""
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Indented lines in which the cells of `rows` line up."""
+    cells = [[plain(cell).replace("\n", r"\n") for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
+    return [
+        "".join(
+            f"  {cell}{' ' * (width - _width(cell))}"
+            for cell, width in zip(row, widths, strict=True)
+        ).rstrip()
+        for row in cells
+    ]
+
+
+def _width(text: str) -> int:
+    return sum(2 if unicodedata.east_asian_width(letter) in "WF" else 1 for letter in text)
 
 
 def joules(value_j: float) -> str:

@@ -50,6 +50,7 @@ class Problem:
 
     part: str
     """`cpu`, `dram`, `gpu`, or the name of a device that wattlab cannot read."""
+    source: str
     reason: str
     fix: str | None = None
     lacking: bool = True

@@ -5,7 +5,7 @@ import json
 import os
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from wattlab.errors import WattlabError
 
@@ -59,7 +59,7 @@ def read_document(path: Path, kind: type[T], newest_format: int | None = None) -
     from pydantic import ValidationError  # slow to import, and `wattlab run` never reads
 
     try:
-        parsed: T = _adapter(kind).validate_python(content)
+        parsed: T = _adapter(cast(type, kind)).validate_python(content)
     except ValidationError as error:
         first = error.errors()[0]
         raise _damaged(path, f"{'.'.join(map(str, first['loc']))}: {first['msg']}") from error

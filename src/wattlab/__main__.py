@@ -1,0 +1,5 @@
+"""`python -m wattlab`"""
+
+from wattlab.cli.app import main
+
+main()

@@ -1,0 +1,55 @@
+"""The `wattlab` command."""
+
+import io
+import sys
+from typing import Annotated
+
+import typer
+
+from wattlab._version import __version__
+from wattlab.cli.doctor import doctor
+from wattlab.cli.run import run
+from wattlab.cli.show import show
+from wattlab.cli.study import study
+from wattlab.errors import WattlabError
+from wattlab.report.text import plain
+
+app = typer.Typer(
+    help="What training and serving models costs in energy, time and hardware, and why.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+# Options after the command's first word are the command's own, with or without `--`.
+app.command(rich_help_panel="Measure", context_settings={"allow_interspersed_args": False})(run)
+app.command(rich_help_panel="Measure")(doctor)
+app.command(rich_help_panel="Experiment")(study)
+app.command(rich_help_panel="Explain")(show)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"wattlab {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool,
+        typer.Option(
+            "--version", callback=_print_version, is_eager=True, help="Print the version."
+        ),
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a user's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="wattlab")
+    except WattlabError as error:
+        print(f"wattlab: {plain(str(error))}", file=sys.stderr)
+        sys.exit(2)

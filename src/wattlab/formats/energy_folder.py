@@ -1,0 +1,89 @@
+"""Writing `energy/`: the five files that scripts built around `perf` and `nvidia-smi` read."""
+
+import math
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from wattlab.schema.summary import Summary
+from wattlab.store.documents import replace_file
+from wattlab.timeline.energy import Energy
+from wattlab.timeline.series import Floats, Ints
+
+
+@dataclass(frozen=True)
+class GpuSeconds:
+    unix_s: Ints
+    power_w: Floats
+    temp_celsius: Floats
+    memory_temp_celsius: Floats
+    util_percent: Floats
+    memory_util_percent: Floats
+
+
+def write_energy_folder(folder: Path, summary: Summary, gpu: GpuSeconds | None) -> None:
+    files = {"cpu_energy.txt": _cpu_summary(summary), "cpu_energy_raw.txt": _perf_form(summary)}
+    if gpu is not None:
+        files["gpu_power.csv"] = _csv(gpu.unix_s, power_draw_w=gpu.power_w)
+        files["gpu_temperature.csv"] = _csv(
+            gpu.unix_s, gpu_temp_c=gpu.temp_celsius, memory_temp_c=gpu.memory_temp_celsius
+        )
+        files["gpu_utilization.csv"] = _csv(
+            gpu.unix_s,
+            gpu_util_percent=gpu.util_percent,
+            memory_util_percent=gpu.memory_util_percent,
+        )
+    folder.mkdir(exist_ok=True)
+    for name, text in files.items():
+        replace_file(folder / name, text)
+
+
+def _measured_j(energy: Energy) -> float | None:
+    """These formats have no room for a label, so an estimate stays out of their fields."""
+    return None if energy.method == "estimated" else energy.joules
+
+
+def _cpu_summary(summary: Summary) -> str:
+    cpu = summary.energy.cpu
+    package_j, ram_j = _measured_j(cpu), _measured_j(summary.energy.dram)
+    total_j = None if package_j is None else package_j + (ram_j or 0.0)
+    if package_j is not None:
+        note = f"Measured by wattlab from RAPL, package-wide ({cpu.coverage:.1%} of the run)"
+    elif cpu.joules is not None:
+        note = f"No CPU sensor could be read. The job's share is estimated at {cpu.joules:.2f} J"
+    else:
+        note = "No CPU sensor could be read"
+    return (
+        "CPU Energy Consumption Summary\n"
+        "==============================\n"
+        f"Package Energy (Joules): {_cell(package_j)}\n"
+        f"RAM Energy (Joules): {_cell(ram_j)}\n"
+        f"Total CPU Energy (Joules): {_cell(total_j)}\n"
+        f"\nNote: {note}\n"
+    )
+
+
+def _perf_form(summary: Summary) -> str:
+    started = datetime.fromisoformat(summary.started_at).astimezone().ctime()
+    lines = [f"# started on {started}", "", "", " Performance counter stats for 'system wide':", ""]
+    for event, energy in (("pkg", summary.energy.cpu), ("ram", summary.energy.dram)):
+        joules = _measured_j(energy)
+        value = "<not supported>" if joules is None else f"{joules:.2f}"
+        lines.append(f"{value:>18} Joules power/energy-{event}/")
+    return "\n".join([*lines, "", f"{summary.duration_s:18.9f} seconds time elapsed", ""])
+
+
+def _csv(unix_s: Ints, **columns: Floats) -> str:
+    cells = [map(str, unix_s.tolist()), *(map(_short, c.tolist()) for c in columns.values())]
+    return "\n".join(
+        [",".join(["timestamp", *columns]), *map(",".join, zip(*cells, strict=True)), ""]
+    )
+
+
+def _short(value: float) -> str:
+    """Whole numbers as `nvidia-smi` writes them, for scripts that call `int`."""
+    return _cell(value).removesuffix(".00")
+
+
+def _cell(value: float | None) -> str:
+    return "N/A" if value is None or math.isnan(value) else f"{value:.2f}"

@@ -1,0 +1,78 @@
+"""Measuring a process that is already running."""
+
+import math
+import os
+import time
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+from typing import TypeVar
+
+import psutil
+
+from wattlab.errors import WattlabError
+from wattlab.recording.checks import require_positive
+from wattlab.recording.keeper import STOP_SIGNALS
+from wattlab.recording.recorder import Options, Recorder
+from wattlab.recording.signals import handling
+from wattlab.schema.record import Status
+from wattlab.schema.summary import Summary
+from wattlab.sensors.target import Target
+
+T = TypeVar("T")
+POLL_S = 0.05
+
+
+def attach(
+    pid: int,
+    folder: Path | str | None = None,
+    *,
+    timeout_s: float | None = None,
+    strict: bool = False,
+    watts_per_thread: float | None = None,
+) -> Summary:
+    """Record process `pid` and its descendants until it ends, and return the summary.
+
+    A timeout, Ctrl-C or SIGTERM ends the recording and leaves the process running.
+    """
+    require_positive("timeout", timeout_s)
+    options = Options(folder, strict, watts_per_thread)
+    try:
+        process = psutil.Process(pid)
+        environ = _if_permitted(process.environ)
+        command = _if_permitted(process.cmdline) or [process.name()]
+        cwd = _if_permitted(process.cwd)
+    except (psutil.NoSuchProcess, ValueError, OverflowError):
+        raise WattlabError(f"No process has the id {pid}. Find the right one with `ps`.") from None
+
+    recorder = Recorder(Target(pid, environ or dict(os.environ)), command, cwd, options)
+    if environ is None:
+        recorder.warnings.append(
+            "The process's environment cannot be read, so its GPUs are taken from wattlab's own "
+            "CUDA_VISIBLE_DEVICES."
+        )
+    stops: list[int] = []
+    with closing(recorder.sampler), handling(STOP_SIGNALS, stops.append):
+        recorder.start()
+        status = _follow(process, time.monotonic() + (timeout_s or math.inf), stops)
+        return recorder.stop(recorder.close_window(), status)
+
+
+def _follow(process: psutil.Process, deadline_s: float, stops: list[int]) -> Status:
+    while not stops:
+        try:
+            if not process.is_running() or process.status() == psutil.STATUS_ZOMBIE:
+                return "completed"
+        except psutil.NoSuchProcess:
+            return "completed"
+        if time.monotonic() >= deadline_s:
+            return "timed_out"
+        time.sleep(POLL_S)
+    return "interrupted"
+
+
+def _if_permitted(ask: Callable[[], T]) -> T | None:
+    try:
+        return ask()
+    except psutil.AccessDenied:
+        return None

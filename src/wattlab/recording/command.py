@@ -1,0 +1,102 @@
+"""Measuring a command from just before it starts until it ends."""
+
+import os
+import signal
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from pathlib import Path
+
+from wattlab.errors import WattlabError
+from wattlab.recording.checks import require_positive
+from wattlab.recording.keeper import PASSED_SIGNALS, STOP_SIGNALS, Job, Outcome
+from wattlab.recording.launch import Launch, check_command
+from wattlab.recording.recorder import Options, Recorder
+from wattlab.recording.signals import handling
+from wattlab.schema.record import Status
+from wattlab.schema.summary import Summary
+from wattlab.sensors.target import Target
+from wattlab.store import layout
+
+GRACE_S = 10.0
+RECORD_VARIABLE = "WATTLAB_RECORD"
+
+
+def run_command(
+    command: Sequence[str],
+    folder: Path | str | None = None,
+    *,
+    cwd: Path | str | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout_s: float | None = None,
+    grace_s: float = GRACE_S,
+    quiet: bool = False,
+    strict: bool = False,
+    watts_per_thread: float | None = None,
+) -> Summary:
+    """Run `command`, record it in `folder`, and return the summary.
+
+    `env` adds to this process's environment. On a timeout, Ctrl-C or SIGTERM the whole process
+    tree is asked to stop, and is killed `grace_s` later. With `quiet` the job has no stdin, its
+    output goes to the log alone, and processes that it leaves behind are stopped.
+    """
+    require_positive("timeout", timeout_s)
+    require_positive("grace period", grace_s, or_zero=True)
+    options = Options(folder, strict, watts_per_thread)
+    cwd = os.path.abspath(cwd or ".")
+    environ = {**os.environ, **(env or {})}
+    check_command(command, cwd, environ)
+    words = tuple(map(os.fspath, command))
+
+    with closing(Launch(quiet=quiet)) as launch:
+        recorder = Recorder(Target(launch.pid, environ, count_root=False), words, cwd, options)
+        environ[RECORD_VARIABLE] = os.fspath(recorder.host_folder)
+        with closing(recorder.sampler):
+            return _record(launch, recorder, Job(words, cwd, environ, timeout_s, grace_s, quiet))
+
+
+def _record(launch: Launch, recorder: Recorder, job: Job) -> Summary:
+    stops: list[int] = []
+    running = False
+
+    def on_signal(signum: int) -> None:
+        if signum == signal.SIGWINCH:
+            return launch.relay.resize()
+        if signum in STOP_SIGNALS:
+            stops.append(signum)
+        if running:
+            launch.signal(signal.SIGKILL if stops.count(signal.SIGINT) > 1 else signum)
+        return None
+
+    with handling((*STOP_SIGNALS, *PASSED_SIGNALS, signal.SIGWINCH), on_signal):
+        launch.prepare(recorder.folder / layout.OUTPUT_LOG)
+        recorder.start()
+        launch.start(job)
+        running = True
+        if stops:
+            launch.signal(stops[0])
+        outcome = launch.wait()
+        running = False
+        end_s = recorder.close_window()
+        if lost := launch.relay.close():
+            recorder.warnings.append(f"The output log is incomplete: {lost}.")
+        if outcome.leftovers:
+            fate = "were stopped" if job.stop_leftovers else "are not measured from then on"
+            recorder.warnings.append(
+                f"The command left processes running ({outcome.leftovers}), which {fate}."
+            )
+        summary = recorder.stop(end_s, _status(outcome), outcome.exit_code, outcome.cpu_time_s)
+
+    if (
+        stops and summary.status != "interrupted"
+    ):  # it came too late for the job: it is the caller's
+        signal.raise_signal(stops[0])
+    if outcome.error:
+        raise WattlabError(
+            f"Cannot run {job.command[0]!r}: {outcome.error}. "
+            "If it is a script, check its #! line, or put its interpreter first."
+        )
+    return summary
+
+
+def _status(outcome: Outcome) -> Status:
+    return outcome.stopped or ("completed" if outcome.exit_code == 0 else "failed")

@@ -1,0 +1,73 @@
+"""What this machine can measure, found by taking a short recording."""
+
+import os
+import tempfile
+import time
+from contextlib import closing
+from dataclasses import dataclass
+
+from wattlab.recording.recorder import Options, Recorder
+from wattlab.schema.summary import DeviceSummary, EnergyParts, Summary
+from wattlab.sensors.target import Target
+from wattlab.timeline.energy import Method
+
+TRIAL_S = 0.6
+
+
+@dataclass(frozen=True)
+class SensorCheck:
+    source: str
+    part: str
+    works: bool
+    detail: str
+    fix: str | None = None
+
+
+@dataclass(frozen=True)
+class Checkup:
+    methods: dict[str, Method]
+    """How `cpu`, `dram` and `gpu` energy would be obtained here."""
+    sensors: tuple[SensorCheck, ...]
+    warnings: tuple[str, ...]
+
+
+def doctor() -> Checkup:
+    """Try every sensor, and say for each that it works, or why not and what would fix it."""
+    target = Target(os.getpid(), dict(os.environ), every_source=True)
+    with tempfile.TemporaryDirectory(prefix="wattlab-") as folder:
+        recorder = Recorder(target, ["wattlab", "doctor"], None, Options(folder))
+        with closing(recorder.sampler):
+            recorder.start()
+            time.sleep(TRIAL_S)
+            summary = recorder.stop(recorder.close_window(), "completed")
+    problems = [
+        SensorCheck(problem.source, problem.part, False, problem.reason, problem.fix)
+        for problem in recorder.inventory.problems
+    ]
+    working = [_check(device, summary.duration_s) for device in summary.devices]
+    sensors = (*working, *problems, _process_check(summary))
+    return Checkup(_methods(summary.energy), sensors, summary.warnings)
+
+
+def _methods(energy: EnergyParts) -> dict[str, Method]:
+    return {"cpu": energy.cpu.method, "dram": energy.dram.method, "gpu": energy.gpu.method}
+
+
+def _check(device: DeviceSummary, duration_s: float) -> SensorCheck:
+    energy = device.energy
+    part = "cpu" if device.kind == "package" else device.kind
+    name = device.name if device.name == device.id else f"{device.name} {device.id}"
+    if energy.joules is None or not energy.coverage:
+        return SensorCheck(device.source, part, False, f"{name}: {energy.reason}")
+    detail = f"{name}: {energy.joules / (energy.coverage * duration_s):.1f} W now"
+    if energy.method == "integrated":
+        detail += f", from power readings, because {energy.reason}"
+    if not device.counted:
+        detail += " (overlaps another zone, so it is not added)"
+    return SensorCheck(device.source, part, True, detail)
+
+
+def _process_check(summary: Summary) -> SensorCheck:
+    if summary.process.memory_peak_bytes is None:
+        return SensorCheck("process", "job", False, "processes cannot be read", "mount /proc")
+    return SensorCheck("process", "job", True, "CPU time and memory of the job's processes")

@@ -1,0 +1,41 @@
+"""Starting wattlab's helper programs.
+
+A helper is a fresh interpreter, not a fork, so it never runs the user's script a second time. It
+talks to its parent over a socket, and takes that socket's closing as the order to finish.
+"""
+
+import os
+import socket
+import subprocess
+import sys
+from collections.abc import Sequence
+from multiprocessing.connection import Connection
+from typing import Any
+
+_PATH_VARIABLE = "WATTLAB_HELPER_PATH"
+# -I -S skip the user's site hooks. The parent's path goes last, so it cannot shadow the stdlib.
+_BOOT = (
+    f"import os, sys; sys.path += os.environ['{_PATH_VARIABLE}'].split(os.pathsep); "
+    "from multiprocessing.connection import Connection; "
+    "from {module} import main; main(Connection(int(sys.argv[1])))"
+)
+
+
+def start_helper(
+    module: str, pass_fds: Sequence[int] = (), **popen: Any
+) -> tuple["subprocess.Popen[bytes]", Connection]:
+    """Run `module.main(connection)` in a new process."""
+    own_root = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+    # The first entry is the script's folder, whose files must not stand in for our dependencies.
+    path = [own_root, *sys.path[1:], *sys.path[:1]]
+    ours, theirs = socket.socketpair()
+    with theirs:
+        for end in (ours, theirs):
+            end.setblocking(True)  # whatever default timeout the user's program has set
+        process = subprocess.Popen(
+            [sys.executable, "-I", "-S", "-c", _BOOT.format(module=module), str(theirs.fileno())],
+            env=os.environ | {_PATH_VARIABLE: os.pathsep.join(map(os.path.abspath, path))},
+            pass_fds=(theirs.fileno(), *pass_fds),
+            **popen,
+        )
+    return process, Connection(ours.detach())

@@ -1,0 +1,101 @@
+"""The life of one recording, whatever it is pointed at."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wattlab.recording.checks import require_measured, require_positive
+from wattlab.recording.provenance import describe_git, describe_machine
+from wattlab.recording.sampler_link import Sampler
+from wattlab.schema.record import RUN_FORMAT, Ending, Host, Manifest, Status
+from wattlab.schema.summary import Summary
+from wattlab.sensors.target import Target
+from wattlab.store import layout
+from wattlab.store.documents import write_document
+from wattlab.store.liveness import identify
+
+
+@dataclass(frozen=True)
+class Options:
+    folder: Path | str | None = None
+    strict: bool = False
+    watts_per_thread: float | None = None
+
+    def __post_init__(self) -> None:
+        require_positive("watts per thread", self.watts_per_thread)
+        if self.folder is not None:
+            layout.check_free(Path(self.folder))
+
+
+class Recorder:
+    """Made, started, stopped. Once it is made, no failure to record reaches the caller."""
+
+    def __init__(
+        self, target: Target, command: Sequence[str], cwd: str | None, options: Options
+    ) -> None:
+        self.warnings: list[str] = []
+        self.sampler = Sampler(target)
+        try:
+            run_id = uuid.uuid4().hex
+            self.folder = Path(options.folder or layout.default_folder(run_id)).absolute()
+            self._manifest = Manifest(
+                RUN_FORMAT, run_id, tuple(command), cwd, describe_git(cwd), options.watts_per_thread
+            )
+            machine = describe_machine(target.sysfs, target.environ)
+            self.inventory = self.sampler.inventory()
+            if options.strict:
+                require_measured(self.inventory)
+            layout.claim(self.folder, machine.name)
+        except BaseException:
+            self.sampler.close()
+            raise
+        self.host_folder = layout.host_folder(self.folder, machine.name)
+        self._host = Host(machine, self.inventory, identify(os.getpid()), 0.0, 0.0)
+
+    def start(self) -> None:
+        self.sampler.begin(self.host_folder / layout.READINGS)
+        now_s = time.monotonic()
+        # Saved with a start a few milliseconds early, to keep the writing out of the window.
+        self._host = replace(self._host, utc_offset_s=time.time() - now_s, start_s=now_s)
+        self._save_host()
+        self._save(lambda: write_document(self.folder / layout.MANIFEST, self._manifest))
+        self._host = replace(self._host, start_s=time.monotonic())
+        self.sampler.mark()
+
+    def close_window(self) -> float:
+        """Read the counters at the job's end, and return the time of that end."""
+        self.sampler.mark()
+        return time.monotonic()
+
+    def stop(
+        self,
+        end_s: float,
+        status: Status,
+        exit_code: int | None = None,
+        cpu_time_s: float | None = None,
+    ) -> Summary:
+        self.warnings += self.sampler.stop()
+        ending = Ending(status, end_s, exit_code, cpu_time_s, tuple(self.warnings))
+        self._host = replace(self._host, ending=ending)
+        self._save_host()
+
+        # These load NumPy, which a job that measures itself may want to set up in its own way.
+        from wattlab.recording.results import save_results, work_out
+        from wattlab.store.record import Record
+
+        results = work_out(Record(self.folder, self._manifest, self._host, ending))
+        self._save(lambda: save_results(results))
+        warnings = dict.fromkeys((*results.summary.warnings, *self.warnings))
+        return replace(results.summary, warnings=tuple(warnings))
+
+    def _save_host(self) -> None:
+        self._save(lambda: write_document(self.host_folder / layout.HOST, self._host))
+
+    def _save(self, write: Callable[[], None]) -> None:
+        try:
+            write()
+        except OSError as error:
+            self.warnings.append(f"The record could not be saved in full: {error.strerror}.")

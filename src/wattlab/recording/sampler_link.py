@@ -1,0 +1,69 @@
+"""The parent's side of the sampler. Every wait is bounded, and nothing here raises."""
+
+import contextlib
+import subprocess
+from pathlib import Path
+from typing import Any
+
+from wattlab.recording.helper import start_helper
+from wattlab.schema.record import Inventory, Problem
+from wattlab.sensors.target import OPEN_TIMEOUT_S, Target
+
+ANSWER_S = 10.0
+
+
+class Sampler:
+    def __init__(self, target: Target) -> None:
+        self._process, self._connection = start_helper(
+            "wattlab.recording.sampler",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
+        )
+        self.pid = self._process.pid
+        self._send(target)
+
+    def inventory(self) -> Inventory:
+        """Wait for the sensors to open."""
+        inventory: Inventory | None = self._receive(2 * OPEN_TIMEOUT_S + ANSWER_S)
+        reason = "the sampler ended while it was opening the sensors"
+        return inventory or Inventory(
+            problems=tuple(Problem(part, "sampler", reason) for part in ("cpu", "gpu"))
+        )
+
+    def begin(self, folder: Path) -> None:
+        """Returns once every sensor has given its first reading."""
+        self._send(folder)
+        self._receive(ANSWER_S)
+
+    def mark(self) -> None:
+        """Have the counters that are always up to date read now."""
+        self._send("mark")
+        self._receive(ANSWER_S)
+
+    def stop(self) -> list[str]:
+        """Take the last readings, and return the sampler's warnings."""
+        self._send("stop")
+        warnings: list[str] | None = self._receive(ANSWER_S)
+        self.close()
+        return (
+            ["The sampler ended early, so readings are missing."] if warnings is None else warnings
+        )
+
+    def close(self) -> None:
+        self._connection.close()
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):  # stuck inside the kernel
+            self._process.wait(1.0)
+
+    def _send(self, message: object) -> None:
+        with contextlib.suppress(OSError):
+            self._connection.send(message)
+
+    def _receive(self, timeout_s: float) -> Any:
+        with contextlib.suppress(OSError, EOFError):
+            if self._connection.poll(timeout_s):
+                return self._connection.recv()
+        self.close()  # a late answer would be taken for the answer to the next question
+        return None

@@ -1,0 +1,117 @@
+"""A run's summary in the terminal. Plain text, because `wattlab run` prints it after every job."""
+
+import shlex
+from collections.abc import Iterator
+
+from wattlab.report.text import columns, joules, plain, seconds
+from wattlab.schema.summary import GpuStats, Summary
+from wattlab.timeline.energy import Energy
+
+SCOPES = {"package": "whole package", "device": "whole device", "job": "this job's share"}
+MAX_COMMAND_CHARACTERS = 200
+
+
+def describe_run(summary: Summary, *, full: bool) -> str:
+    """With `full`, also each device, the reasons for what is missing, and the machine."""
+    command = shlex.join(summary.command).replace("\n", r"\n")
+    if len(command) > MAX_COMMAND_CHARACTERS:
+        command = command[:MAX_COMMAND_CHARACTERS] + "..."
+    code = "" if summary.exit_code is None else f", exit {summary.exit_code}"
+    status = summary.status.replace("_", " ")
+    lines = [
+        f"wattlab: {command}",
+        f"  {status}{code}, {seconds(summary.duration_s)}",
+        *columns(list(_energy_rows(summary, full))),
+        *columns(list(_use_rows(summary))),
+    ]
+    if full:
+        lines += ["", *columns(list(_origin_rows(summary)))]
+    if summary.energy.cpu.method == "estimated":
+        lines.append(f"  The CPU figure is not measured: it is {summary.energy.cpu.reason}.")
+    lines += [f"  Warning: {warning}" for warning in summary.warnings]
+    lines.append(f"  Record: {summary.path}")
+    return plain("\n".join(lines))
+
+
+def _energy_rows(summary: Summary, full: bool) -> Iterator[tuple[str, ...]]:
+    energy = summary.energy
+    parts = (
+        ("CPU", "package", energy.cpu),
+        ("DRAM", "dram", energy.dram),
+        ("GPU", "gpu", energy.gpu),
+    )
+    for label, kind, figure in parts:
+        yield _figure_row(label, figure, reason=full or figure.method == "integrated")
+        devices = [d for d in summary.devices if d.kind == kind and d.counted]
+        if full and (len(devices) > 1 or kind == "gpu"):
+            for device in devices:
+                name = f"  {device.name} {device.id[:12]}" if kind == "gpu" else f"  {device.id}"
+                yield _figure_row(name, device.energy, reason=True)
+    yield _figure_row("Total", energy.total, scope=False)
+    for device in summary.devices:
+        if full and not device.counted:
+            yield _figure_row(f"not added: {device.id}", device.energy, scope=False)
+
+
+def _figure_row(
+    label: str, energy: Energy, *, scope: bool = True, reason: bool = False
+) -> tuple[str, ...]:
+    notes: list[str] = [energy.method]
+    if scope and energy.scope:
+        notes.append(SCOPES[energy.scope])
+    # A narrow range on a sum would pass for its accuracy, when it is only its estimated part's.
+    if energy.low_j is not None and energy.high_j and energy.high_j > 1.02 * energy.low_j:
+        notes.append(f"likely {joules(energy.low_j)} to {joules(energy.high_j)}")
+    if energy.coverage is not None and energy.coverage < 0.9995:
+        notes.append(f"covers {energy.coverage:.1%}")
+    if energy.missing:
+        notes.append(f"without {' and '.join(energy.missing)}")
+    why = f": {energy.reason}" if reason and energy.reason and energy.method != "estimated" else ""
+    return label, "-" if energy.joules is None else joules(energy.joules), ", ".join(notes) + why
+
+
+def _use_rows(summary: Summary) -> Iterator[tuple[str, str]]:
+    process = summary.process
+    if process.cpu_time_s is not None:
+        text = f"{seconds(process.cpu_time_s)} of CPU time ({process.cpu_avg_percent:.0f}%)"
+        if process.memory_peak_bytes:
+            text += f", up to {process.memory_peak_bytes / 2**20:,.0f} MiB of memory"
+        yield "Job", text
+    if gpu := ", ".join(_gpu_phrases(summary.gpu_stats)):
+        yield "GPU", gpu
+    if summary.metrics:
+        yield (
+            "Logged",
+            ", ".join(
+                f"{name} = {'not finite' if value is None else f'{value:g}'}"
+                for name, value in summary.metrics.items()
+            ),
+        )
+
+
+def _gpu_phrases(stats: GpuStats) -> Iterator[str]:
+    if stats.gpu_power_avg_watts is not None:
+        low_w, high_w = stats.gpu_power_min_watts, stats.gpu_power_max_watts
+        extremes = "" if low_w is None else f" ({low_w:.0f} to {high_w:.0f})"
+        yield f"{stats.gpu_power_avg_watts:.0f} W{extremes}"
+    if stats.gpu_util_avg_percent is not None:
+        yield f"{stats.gpu_util_avg_percent:.0f}% busy (peak {stats.gpu_util_max_percent:.0f})"
+    if stats.gpu_temp_avg_celsius is not None:
+        yield f"{stats.gpu_temp_avg_celsius:.0f} °C (peak {stats.gpu_temp_max_celsius:.0f})"
+    if stats.gpu_memory_used_max_bytes is not None:
+        yield f"up to {stats.gpu_memory_used_max_bytes / 2**30:.1f} GiB"
+    if stats.gpu_throttle_reasons:
+        reasons = ", ".join(stats.gpu_throttle_reasons)
+        yield f"throttled {stats.gpu_throttled_percent:.0f}% of the time ({reasons})"
+
+
+def _origin_rows(summary: Summary) -> Iterator[tuple[str, str]]:
+    yield "Started", summary.started_at
+    for host in summary.hosts:
+        machine = host.machine
+        facts = [machine.name, f"{machine.cpu} ({machine.logical_cpus} threads)", machine.system]
+        facts += [f"governor {machine.governor}"] if machine.governor else []
+        facts += [f"NVIDIA driver {host.gpu_driver}"] if host.gpu_driver else []
+        yield "Host", ", ".join(facts)
+    if summary.git:
+        yield "Commit", summary.git.commit + (" with changes" if summary.git.dirty else "")

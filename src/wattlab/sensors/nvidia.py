@@ -1,0 +1,123 @@
+"""Finding the job's NVIDIA cards."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import pynvml
+
+from wattlab.schema.record import Device, Inventory, Problem
+from wattlab.sensors.base import Found, Sensor
+from wattlab.sensors.hardware import NVIDIA, has_gpu_from
+from wattlab.sensors.nvml import SOURCE, Card, EnergySensor, StatusSensor
+from wattlab.sensors.visible import Selected, select_cards
+
+_FIXES = {
+    pynvml.NVML_ERROR_LIBRARY_NOT_FOUND: "install the NVIDIA driver; in a container, start it "
+    "with `--gpus all` and the `utility` capability",
+    pynvml.NVML_ERROR_DRIVER_NOT_LOADED: "load the driver with `sudo modprobe nvidia`",
+    pynvml.NVML_ERROR_NO_PERMISSION: "get read and write access to /dev/nvidia*",
+    pynvml.NVML_ERROR_LIB_RM_VERSION_MISMATCH: "reboot, so that the updated driver is loaded",
+}
+_GENERAL_FIX = "check that `nvidia-smi` works"
+
+
+def discover(sysfs: Path, environ: Mapping[str, str]) -> Found:
+    """`environ` is the job's environment."""
+    visible = environ.get("CUDA_VISIBLE_DEVICES")
+    try:
+        pynvml.nvmlInit()
+        cards, problems = _open_cards()
+    except pynvml.NVMLError as error:
+        absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
+        if visible == "" or (error.value in absent and not has_gpu_from(sysfs, NVIDIA)):
+            return _no_gpu("no NVIDIA GPU was found")
+        fix = _FIXES.get(error.value, _GENERAL_FIX)
+        return Found(Inventory(problems=(Problem("gpu", SOURCE, f"NVML failed: {error}", fix),)))
+
+    selected = select_cards(visible, list(cards), _mig_parent)
+    if not selected and not problems:
+        if not cards:
+            return _no_gpu("no NVIDIA GPU was found")
+        return _no_gpu(f"CUDA_VISIBLE_DEVICES={visible!r} gives the job no GPU")
+
+    devices = tuple(_describe(choice, cards[choice.uuid]) for choice in selected)
+    sensors: list[Sensor] = []
+    for number, device in enumerate(devices):
+        counter = EnergySensor(f"gpu{number}", device.id, cards[device.id])
+        sensors += [counter, StatusSensor(f"gpu{number}", device.id, cards[device.id], counter)]
+    warnings = _order_warnings(selected, cards, environ)
+    return Found(Inventory(devices, tuple(problems), warnings, _driver()), tuple(sensors))
+
+
+def _open_cards() -> tuple[dict[str, Card], list[Problem]]:
+    cards, problems = {}, []
+    for index in range(pynvml.nvmlDeviceGetCount()):
+        try:
+            handle = pynvml.nvmlDeviceGetHandleByIndex(index)
+            cards[_text(pynvml.nvmlDeviceGetUUID(handle))] = Card(handle)
+        except pynvml.NVMLError as error:
+            # CUDA does not number the cards that belong to other jobs, so neither do we.
+            if error.value != pynvml.NVML_ERROR_NO_PERMISSION:
+                reason = f"GPU {index} cannot be opened: {error}"
+                problems.append(Problem(f"GPU {index}", SOURCE, reason, _GENERAL_FIX))
+    return cards, problems
+
+
+def _describe(choice: Selected, card: Card) -> Device:
+    limit_mw = card.ask("nvmlDeviceGetEnforcedPowerLimit")
+    memory = card.ask("nvmlDeviceGetMemoryInfo")
+    mig_mode = card.ask("nvmlDeviceGetMigMode")
+    return Device(
+        id=choice.uuid,
+        kind="gpu",
+        name=_name(card),
+        source=SOURCE,
+        shared=choice.shared or bool(mig_mode and mig_mode[0]),
+        power_limit_w=limit_mw / 1e3 if limit_mw else None,
+        memory_bytes=memory.total if memory else None,
+    )
+
+
+def _order_warnings(
+    selected: list[Selected], cards: dict[str, Card], environ: Mapping[str, str]
+) -> tuple[str, ...]:
+    if (
+        any(choice.by_index for choice in selected)
+        and len(selected) < len(cards)
+        and environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID"
+        and len({_name(card) for card in cards.values()}) > 1
+    ):
+        return (
+            "This host mixes GPU models, so CUDA may number them differently and the wrong card "
+            "may have been measured. Set CUDA_DEVICE_ORDER=PCI_BUS_ID, or put UUIDs in "
+            "CUDA_VISIBLE_DEVICES.",
+        )
+    return ()
+
+
+def _mig_parent(uuid: str) -> str | None:
+    try:
+        instance = pynvml.nvmlDeviceGetHandleByUUID(uuid)
+        parent = pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(instance)
+        return _text(pynvml.nvmlDeviceGetUUID(parent))
+    except pynvml.NVMLError:
+        return None
+
+
+def _driver() -> str | None:
+    try:
+        return _text(pynvml.nvmlSystemGetDriverVersion())
+    except pynvml.NVMLError:
+        return None
+
+
+def _name(card: Card) -> str:
+    return _text(card.ask("nvmlDeviceGetName") or "NVIDIA GPU")
+
+
+def _text(value: str | bytes) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _no_gpu(reason: str) -> Found:
+    return Found(Inventory(problems=(Problem("gpu", SOURCE, reason, lacking=False),)))

@@ -1,0 +1,38 @@
+"""Is the process that was writing a folder still there?"""
+
+import os
+import sys
+from pathlib import Path
+
+import psutil
+
+from wattlab.schema.record import ProcessId
+
+
+def identify(pid: int) -> ProcessId:
+    started = psutil.Process(pid).create_time()
+    if sys.platform == "linux":  # count from boot, which setting the clock does not move
+        started -= psutil.boot_time()
+    return ProcessId(pid, round(started, 2), _boot())
+
+
+def is_alive(process: ProcessId) -> bool | None:
+    """`None` where it ran on another host, in another container or before a reboot."""
+    if process.boot != _boot():
+        return None
+    try:
+        same = abs(identify(process.pid).started - process.started) < 1.5
+        return same and psutil.Process(process.pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+    except psutil.AccessDenied:
+        return None
+
+
+def _boot() -> str:
+    """Names the set of pids that this process can see."""
+    try:
+        boot_id = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
+        return f"{boot_id} {os.readlink('/proc/self/ns/pid')}"
+    except OSError:
+        return f"{os.uname().nodename} {psutil.boot_time():.0f}"

@@ -1,0 +1,58 @@
+"""Reading one host's raw readings back."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+
+from wattlab.errors import WattlabError
+from wattlab.timeline.channel import Channel
+from wattlab.timeline.series import EMPTY, Floats, Series
+
+MAX_HEADER_BYTES = 2**20
+
+
+class Readings:
+    """Loads one file at a time, so memory follows the largest sensor and not the whole record."""
+
+    def __init__(self, folder: Path) -> None:
+        self._files = {path: header for path in folder.glob("*.f64") if (header := _header(path))}
+        self._loaded: tuple[Path, Floats] | None = None
+
+    def series(self, device: str, quantity: str) -> Series:
+        wanted = Channel(device, quantity)
+        for path, (channels, _) in self._files.items():
+            if wanted in channels:
+                rows = self._rows(path)
+                return Series(rows[:, 1], rows[:, 2 + channels.index(wanted)], rows[:, 0])
+        return EMPTY
+
+    def last_s(self) -> float | None:
+        """The time of the latest reading."""
+        ends = [rows[-1, 1] for path in self._files if len(rows := self._rows(path))]
+        return float(max(ends)) if ends else None
+
+    def _rows(self, path: Path) -> Floats:
+        if self._loaded is None or self._loaded[0] != path:
+            channels, offset = self._files[path]
+            width = 2 + len(channels)
+            numbers = np.fromfile(path, dtype="<f8", offset=offset)
+            rows = numbers[: len(numbers) // width * width].reshape(-1, width)
+            # A crash can leave half a row, or a stretch of zeros, at the end.
+            t_s = np.nan_to_num(rows[:, 1], posinf=0.0)
+            rising = t_s > np.r_[0.0, np.maximum.accumulate(t_s)[:-1]]
+            self._loaded = path, rows if rising.all() else rows[rising]
+        return self._loaded[1]
+
+
+def _header(path: Path) -> tuple[list[Channel], int] | None:
+    try:
+        with path.open("rb") as file:
+            line = file.readline(MAX_HEADER_BYTES)
+        if not line.endswith(b"\n"):
+            return None  # cut short before the first reading
+        return [Channel(*pair) for pair in json.loads(line)["channels"]], len(line)
+    except OSError as error:
+        raise WattlabError(f"Cannot read {path}: {error.strerror}.") from error
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise WattlabError(f"{path} is damaged. Restore it from a copy, or remove it.") from error

@@ -1,0 +1,148 @@
+"""When did a counter that advances in steps really advance?
+
+Polling only brackets each update between two reads. If updates keep a rhythm, every bracket also
+limits its neighbours, and unevenly spaced polls then pin them all down. The rhythm is measured and
+trusted only as far as the brackets bear it out: without one, the brackets stay as they were.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from wattlab.timeline.series import Floats, Series
+
+# How much one tick's length may differ from the mean, as fractions of it. Each stretch of
+# updates takes the first that contradicts none of its brackets.
+WOBBLES = (1e-6, 1e-4, 1e-3, 4e-3, 0.016, 0.06, 0.2)
+NEIGHBOURS = 24
+RHYTHM_SAMPLE = 300
+# Noise gives a peak of 2 to 3 in the search for a rhythm.
+CLEAR_PEAK = 4.0
+
+
+@dataclass(frozen=True)
+class Updates:
+    t_s: Floats
+    slack_s: Floats
+    values: Floats
+    tick_s: float | None
+    """`None` where the counter is faster than the polling, or moved only once."""
+
+
+def find_updates(series: Series) -> Updates | None:
+    """The time at which each value of the counter appeared; `None` if it never moved."""
+    series = series.valid()
+    new = np.flatnonzero(np.diff(series.values)) + 1
+    if not len(new):
+        return None
+    values = series.values[np.r_[0, new]]
+    low_s, high_s = series.since_s[new], series.t_s[new]
+    held_s = low_s - np.r_[series.t_s[0], high_s[:-1]]  # each old value lasted at least this long
+
+    tick_s = _find_tick(low_s, high_s, held_s)
+    if tick_s is not None:
+        low_s, high_s, tick_s = _narrow(low_s, high_s, tick_s)
+    elif len(new) > 1:
+        low_s = high_s
+    # The first value was already there when polling began.
+    first_s = series.t_s[0]
+    if tick_s is not None:
+        first_s = np.clip((low_s[0] + high_s[0]) / 2 - tick_s, first_s - tick_s, first_s)
+    t_s = (
+        np.maximum.accumulate(np.r_[first_s, (low_s + high_s) / 2]) + np.arange(len(values)) * 1e-9
+    )
+    slack_s = (high_s - low_s) / 2
+    return Updates(t_s, np.r_[slack_s[0], slack_s], values, tick_s)
+
+
+def _find_tick(low_s: Floats, high_s: Floats, held_s: Floats) -> float | None:
+    if len(low_s) < 2 or held_s.max() <= 0:
+        return None
+    low_s, high_s, held_s = low_s[:RHYTHM_SAMPLE], high_s[:RHYTHM_SAMPLE], held_s[:RHYTHM_SAMPLE]
+    middle_s = (low_s + high_s) / 2
+    gaps_s = np.diff(middle_s)
+    gap_s = float(gaps_s[gaps_s <= 2 * np.median(gaps_s)].mean())
+    slow = np.mean(held_s > 0) > 0.6  # most values are read twice, so few are missed
+    guess_s = gap_s if slow else min(float(held_s.max()), gap_s)
+    if guess_s <= 0:
+        return None
+
+    span_s = middle_s[-1] - middle_s[0]
+    lowest_hz, highest_hz = 0.75 / guess_s, 1.25 / guess_s
+    hz = np.linspace(
+        lowest_hz, highest_hz, int(min(8 * span_s * (highest_hz - lowest_hz), 4000)) + 2
+    )
+    weights = np.sinc(np.minimum((high_s - low_s) / guess_s, 1.0))  # wide brackets say nothing
+    peaks = np.abs(np.exp(2j * np.pi * np.outer(hz, middle_s - middle_s[0])) @ weights)
+    clear = peaks.max() > CLEAR_PEAK * max(float(np.linalg.norm(weights)), 1e-9)
+    return float(1 / hz[peaks.argmax()]) if clear else guess_s
+
+
+def _narrow(low_s: Floats, high_s: Floats, tick_s: float) -> tuple[Floats, Floats, float]:
+    width_s = high_s - low_s
+    # A read shows the latest update, however long ago the previous read was.
+    low_s = np.where(width_s > 1.2 * tick_s, high_s - tick_s, low_s)
+    middle_s = (low_s + high_s) / 2
+    sharp = width_s < tick_s / 2  # narrow enough to count the ticks between two of them
+    if sharp.sum() < max(4, len(sharp) / 50):
+        return low_s, high_s, tick_s
+
+    counts = np.r_[0.0, np.cumsum(np.round(np.diff(middle_s[sharp]) / tick_s))]
+    if counts[-1] == 0:
+        return low_s, high_s, tick_s
+    tick_s = _fit_tick(counts, low_s[sharp], high_s[sharp])
+    anchors_s = np.mean(_tighten(counts, low_s[sharp], high_s[sharp], tick_s), axis=0)
+    phase_s = np.interp(middle_s, anchors_s, anchors_s - counts * tick_s)
+    counts = np.round((middle_s - phase_s) / tick_s)
+
+    telling = width_s < 0.85 * tick_s
+    tick_s = _fit_tick(counts[telling], low_s[telling], high_s[telling])
+    lower_s, upper_s = _tighten(
+        counts, np.where(telling, low_s, -np.inf), np.where(telling, high_s, np.inf), tick_s
+    )
+    lower_s, upper_s = np.maximum(lower_s, low_s), np.minimum(upper_s, high_s)
+    agrees = lower_s <= upper_s
+    return np.where(agrees, lower_s, low_s), np.where(agrees, upper_s, high_s), tick_s
+
+
+def _fit_tick(counts: Floats, low_s: Floats, high_s: Floats) -> float:
+    """A tick length whose grid passes through every bracket; failing that, least squares."""
+    centred = counts - counts.mean()
+    fitted_s = float(centred @ ((low_s + high_s) / 2 - low_s[0]) / (centred @ centred))
+    reach_s = 2 * float(np.mean(high_s - low_s) / np.linalg.norm(centred))
+    shortest_s, longest_s = fitted_s - reach_s, fitted_s + reach_s
+    for _ in range(14):  # the room that a grid has is concave in the tick length: bisect
+        tick_s = (shortest_s + longest_s) / 2
+        floors_s, ceilings_s = low_s - centred * tick_s, high_s - centred * tick_s
+        if centred[floors_s.argmax()] > centred[ceilings_s.argmin()]:
+            shortest_s = tick_s
+        else:
+            longest_s = tick_s
+    return tick_s if floors_s.max() <= ceilings_s.min() else fitted_s
+
+
+def _tighten(counts: Floats, low_s: Floats, high_s: Floats, tick_s: float) -> tuple[Floats, Floats]:
+    """Pass each bracket's limits on to its neighbours, loosening them with every tick."""
+    grid_s = counts * tick_s
+    best_low_s, best_high_s = low_s.copy(), high_s.copy()
+    undecided = np.ones(len(counts), dtype=bool)
+    for wobble in WOBBLES:
+        play_s = grid_s * wobble
+        lower_s = grid_s + _envelope(low_s - grid_s, play_s)
+        upper_s = grid_s - _envelope(grid_s - high_s, play_s)
+        clashes = np.convolve(lower_s > upper_s, np.ones(2 * NEIGHBOURS + 1))[
+            NEIGHBOURS:-NEIGHBOURS
+        ]
+        settled = undecided & (clashes == 0)
+        best_low_s[settled], best_high_s[settled] = lower_s[settled], upper_s[settled]
+        undecided &= ~settled
+        if not undecided.any():
+            break
+    return best_low_s, best_high_s
+
+
+def _envelope(bounds: Floats, play: Floats) -> Floats:
+    """For each i, the largest `bounds[j] - |play[i] - play[j]|`."""
+    forward = np.maximum.accumulate(bounds + play) - play
+    backward = np.maximum.accumulate((bounds - play)[::-1])[::-1] + play
+    return np.maximum(forward, backward)

@@ -1,0 +1,119 @@
+import json
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import psutil
+import pytest
+from hypothesis import settings
+from support.gpu import build_driver
+from support.processes import WATTLAB, is_gone
+from support.rapl import Sysfs
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _no_real_sensors(monkeypatch, tmp_path_factory):
+    """Results must not depend on the hardware that the tests run on."""
+    for name in [name for name in os.environ if name.startswith("WATTLAB_")]:
+        if name != "WATTLAB_TEST_DATA":
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("WATTLAB_SYSFS", str(tmp_path_factory.getbasetemp() / "no-sysfs"))
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+
+
+@pytest.fixture(scope="session")
+def _driver(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("the simulated NVIDIA driver needs a C compiler")
+    return build_driver(tmp_path_factory.mktemp("driver"))
+
+
+@pytest.fixture
+def sim_gpu(_driver, _no_real_sensors, monkeypatch):
+    """The environment that loads the simulated NVIDIA driver."""
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES")
+    return dict(_driver)
+
+
+@pytest.fixture
+def sysfs(tmp_path):
+    return Sysfs(tmp_path / "sys")
+
+
+@pytest.fixture(scope="session")
+def outside_data():
+    default = Path(__file__).parents[2] / "shared" / "data"
+    folder = Path(os.environ.get("WATTLAB_TEST_DATA", default))
+    if not folder.is_dir():
+        pytest.skip("no outside data: set WATTLAB_TEST_DATA to its folder")
+    return folder
+
+
+@pytest.fixture
+def wattlab(tmp_path):
+    """Run the installed command to its end."""
+
+    def run(*args, env=None, cwd=None, input=None):
+        return subprocess.run(
+            [WATTLAB, *map(str, args)],
+            env=os.environ | (env or {}),
+            cwd=cwd or tmp_path,
+            input=input or "",
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+@pytest.fixture
+def show(wattlab):
+    def summary(folder="run"):
+        done = wattlab("show", folder, "--json")
+        assert done.returncode == 0, done.stderr
+        return json.loads(done.stdout)
+
+    return summary
+
+
+@pytest.fixture
+def measured(wattlab, tmp_path):
+    """Record a command in `run/`, and return its summary."""
+
+    def record(*command, env=None, options=()):
+        done = wattlab("run", "-o", "run", *options, "--", *command, env=env)
+        assert done.returncode == 0, done.stderr
+        return json.loads((tmp_path / "run" / "summary.json").read_text())
+
+    return record
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Start a program in a session of its own. Whatever is left of it is killed afterwards."""
+    started = []
+
+    def popen(*command, env=None, **options):
+        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        process = psutil.Popen(
+            list(map(str, command)),
+            env=os.environ | (env or {}),
+            cwd=tmp_path,
+            text=True,
+            start_new_session=True,
+            **pipes | options,
+        )
+        started.append(process)
+        return process
+
+    yield popen
+    for process in started:
+        with process:
+            if not is_gone(process):
+                for member in [*process.children(recursive=True), process]:
+                    if not is_gone(member):
+                        member.kill()

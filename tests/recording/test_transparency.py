@@ -1,0 +1,111 @@
+"""A job under `wattlab run` behaves as it would alone."""
+
+import os
+import signal
+import subprocess
+import sys
+
+import pexpect
+import pytest
+from support.processes import WATTLAB, python
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    shells = []
+
+    def spawn(*command):
+        options = {"cwd": tmp_path, "encoding": "utf-8", "dimensions": (30, 111), "timeout": 60}
+        shells.append(pexpect.spawn(command[0], list(command[1:]), **options))
+        return shells[-1]
+
+    yield spawn
+    for shell in shells:
+        shell.close(force=True)
+
+
+def test_stdin_stdout_stderr_and_exit_status(wattlab, show, tmp_path):
+    done = wattlab("run", "-o", "run", "sh", "-c", "cat; echo oops >&2; exit 3", input="héllo\n")
+    assert (done.returncode, done.stdout) == (3, "héllo\n")
+    assert done.stderr.startswith("oops\n")
+    assert "failed, exit 3" in done.stderr
+    assert sorted((tmp_path / "run/output.log").read_text().split()) == ["héllo", "oops"]
+    assert (show()["status"], show()["exit_code"]) == ("failed", 3)
+
+
+def test_every_byte_of_a_large_binary_output_arrives(tmp_path):
+    data = os.urandom(8 << 20)
+    command = [WATTLAB, "run", "-o", "run", "cat"]
+    assert subprocess.run(command, input=data, capture_output=True, cwd=tmp_path).stdout == data
+    assert (tmp_path / "run/output.log").read_bytes() == data
+
+
+def test_arguments_are_passed_as_they_are(wattlab):
+    words = ["$HOME; rm *", "--timeout", "-o", "", "--", "[red]"]
+    done = wattlab("run", "--", *python("import sys; print(sys.argv[1:])"), *words)
+    assert done.stdout == f"{words}\n"
+
+
+def test_death_by_signal_gives_the_shells_status(wattlab, show):
+    assert wattlab("run", "-o", "run", "sh", "-c", "kill -SEGV $$").returncode == 139
+    assert (show()["status"], show()["exit_code"]) == ("failed", 139)
+
+
+def test_a_reader_that_leaves_ends_the_job_by_sigpipe(start):
+    process = start(WATTLAB, "run", "yes")
+    assert process.stdout.readline() == "y\n"
+    process.stdout.close()
+    assert process.wait() == 128 + signal.SIGPIPE
+
+
+def test_extra_descriptors_reach_the_job(start):
+    process = start("bash", "-c", '"$0" run cat <(echo substituted)', WATTLAB)
+    assert process.communicate()[0] == "substituted\n"
+
+
+def test_a_signal_for_the_job_is_passed_on(start):
+    job = "import signal; signal.signal(10, lambda *_: exit(7)); print(flush=True); signal.pause()"
+    process = start(WATTLAB, "run", *python(job))
+    process.stdout.readline()
+    process.send_signal(signal.SIGUSR1)
+    assert process.wait() == 7
+
+
+def test_nohup_still_protects_the_job(start):
+    process = start("nohup", WATTLAB, "run", "sh", "-c", "echo up; sleep 1; echo survived")
+    process.stdout.readline()
+    os.killpg(process.pid, signal.SIGHUP)
+    assert (process.stdout.read(), process.wait()) == ("survived\n", 0)
+
+
+def test_on_a_terminal_the_job_has_one(terminal, tmp_path):
+    job = (
+        "import os\n"
+        "print([os.isatty(fd) for fd in (0, 1, 2)], os.get_terminal_size().columns)\n"
+        "print('\\r50%', end='', flush=True)\n"
+        "print('got', input(), os.get_terminal_size().columns)"
+    )
+    session = terminal(WATTLAB, "run", "-o", "run", *python(job))
+    session.expect_exact("[True, True, True] 111\r\n\r50%")
+    session.setwinsize(30, 90)
+    session.delaybeforesend = 0.5
+    session.sendline("typed")
+    session.expect_exact("got typed 90")
+    session.expect(pexpect.EOF)
+    assert (tmp_path / "run/output.log").read_bytes().startswith(b"[True, True, True] 111\n\r50%")
+
+
+def test_ctrl_c_reaches_the_job_once_and_ends_a_shell_loop(terminal, show):
+    job = (
+        "import time\n"
+        "try: print('training', flush=True); time.sleep(60)\n"
+        "except KeyboardInterrupt: time.sleep(0.5); print('checkpoint', 'saved'); raise"
+    )
+    loop = 'for name in run again; do "$0" run -o $name "$1" -c "$2"; done'
+    session = terminal("bash", "-c", loop, WATTLAB, sys.executable, job)
+    session.expect("training")
+    session.sendintr()
+    session.expect("checkpoint saved")
+    session.expect(pexpect.EOF)
+    assert "again" not in session.before
+    assert (show()["status"], show()["exit_code"]) == ("interrupted", 130)

@@ -1,0 +1,77 @@
+"""What every sensor must do."""
+
+import importlib
+import json
+import math
+import os
+import pkgutil
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.gpu import build_driver
+from support.rapl import Sysfs
+
+import wattlab.sensors
+
+UNITS = r"_(j|w|s|celsius|percent|bytes|mhz|reasons)$"
+TOTALS = ("energy_j", "cpu_s")
+
+
+def sensor_classes():
+    modules = pkgutil.iter_modules(wattlab.sensors.__path__, "wattlab.sensors.")
+    names = {name for module in modules for name in vars(importlib.import_module(module.name))}
+    return sorted(name for name in names if name.endswith("Sensor") and name != "Sensor")
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    if not shutil.which("cc"):
+        pytest.skip("the simulated NVIDIA driver needs a C compiler")
+    folder = tmp_path_factory.mktemp("hardware")
+    sysfs = Sysfs(folder / "sys")
+    sysfs.zone("intel-rapl:0", "package-0")
+    (folder / "users").write_text("1 50\n")
+    env = os.environ | sysfs.perf() | build_driver(folder)
+    env |= {"CUDA_VISIBLE_DEVICES": "0,1", "NVML_SIM_GPUS": "2"}
+    env |= {"NVML_SIM_USERS": str(folder / "users")}
+    program = Path(__file__).parents[1] / "support" / "exercise_sensors.py"
+    return json.loads(subprocess.check_output([sys.executable, program], env=env))
+
+
+@pytest.fixture(params=sensor_classes())
+def sensor(request, report):
+    return next(found for found in report["sensors"].values() if found["class"] == request.param)
+
+
+def test_names_and_channels_are_unique(report):
+    channels = [tuple(c) for sensor in report["sensors"].values() for c in sensor["channels"]]
+    assert len(report["sensors"]) == report["count"]
+    assert len(set(channels)) == len(channels)
+
+
+def test_quantities_carry_their_unit(sensor):
+    assert all(re.search(UNITS, quantity) for _, quantity in sensor["channels"])
+
+
+def test_a_read_gives_a_number_for_each_channel(sensor):
+    for values in sensor["reads"]:
+        assert len(values) == len(sensor["channels"])
+        assert all(value >= 0 for value in values)
+
+
+def test_totals_never_fall(sensor):
+    for (_, quantity), *values in zip(sensor["channels"], *sensor["reads"], strict=True):
+        assert quantity not in TOTALS or values == sorted(values)
+
+
+def test_lost_hardware_reads_as_missing_and_never_as_zero(sensor):
+    for (_, quantity), value in zip(sensor["channels"], sensor["after"], strict=True):
+        assert math.isnan(value) or quantity == "cpu_s"  # time that was spent stays spent
+
+
+def test_lost_hardware_is_not_polled_in_a_tight_loop(sensor):
+    assert sensor["interval_s"] >= 0.04

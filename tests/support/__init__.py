@@ -1,0 +1,1 @@
+"""Simulated hardware and other aids for the tests and benchmarks."""

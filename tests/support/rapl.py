@@ -1,0 +1,91 @@
+"""A powercap tree in a folder, and a `perf` that reports a steady power."""
+
+import os
+import sys
+import threading
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+INTEL_RANGE_UJ = 262_143_328_850
+
+
+class Sysfs:
+    def __init__(self, root: Path):
+        self.root = root
+        self.env = {"WATTLAB_SYSFS": str(root)}
+        root.mkdir(exist_ok=True)
+
+    def write(self, path: str, content) -> Path:
+        file = self.root / path
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(f"{content}\n")
+        return file
+
+    def zone(self, folder, name, energy_uj=10**9, range_uj=INTEL_RANGE_UJ) -> Path:
+        """Returns the zone's counter."""
+        self.write(f"class/powercap/{folder}/name", name)
+        if range_uj:
+            self.write(f"class/powercap/{folder}/max_energy_range_uj", range_uj)
+        return self.write(f"class/powercap/{folder}/energy_uj", energy_uj)
+
+    def perf(self, script: str = "") -> dict[str, str]:
+        """Offer the power events, through a `perf` that reads 40 W package and 10 W memory."""
+        for event in ("energy-pkg", "energy-ram"):
+            self.write(f"bus/event_source/devices/power/events/{event}", "event=0x02")
+        self.write("bin/perf", f"#!{sys.executable} -IS\n{script or STEADY_PERF}").chmod(0o755)
+        return self.env | {"PATH": f"{self.root / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+
+
+STEADY_PERF = """
+import os, sys, time
+assert "-a" in sys.argv
+point = "." if os.environ.get("LC_ALL") == "C" else ","
+started = last = time.monotonic()
+while True:
+    time.sleep(int(sys.argv[sys.argv.index("-I") + 1]) / 1e3)
+    now = time.monotonic()
+    for event in sys.argv[sys.argv.index("-e") + 1].split(","):
+        joules = (now - last) * (40 if "pkg" in event else 10)
+        line = f"{now - started:16.9f};{joules:.2f};Joules;{event};100200000;100.00;;"
+        print(line.replace(".", point), file=sys.stderr, flush=True)
+    last = now
+"""
+
+
+def set_counter(counter: Path, energy_uj: int) -> None:
+    draft = counter.with_name("draft")
+    draft.write_text(f"{energy_uj}\n")
+    draft.replace(counter)
+
+
+def stepping(*steps: dict[Path, int]) -> list[str]:
+    """A command that sets the counters to each step's values in turn."""
+    plan = [{str(path): value for path, value in step.items()} for step in steps]
+    script = (
+        "import os, time\n"
+        f"for step in {plan!r}:\n"
+        "    for path, value in step.items():\n"
+        "        open(path + '~', 'w').write(str(value)); os.replace(path + '~', path)\n"
+        "    time.sleep(0.5)\n"
+    )
+    return [sys.executable, "-c", script]
+
+
+@contextmanager
+def drawing(powers_w: dict[Path, float], range_uj: int = INTEL_RANGE_UJ):
+    """Advance each counter at its power, rolling over at `range_uj`."""
+    done = threading.Event()
+
+    def advance():
+        while not done.wait(0.004):
+            for counter, power_w in powers_w.items():
+                set_counter(counter, int(time.monotonic() * power_w * 1e6) % range_uj)
+
+    thread = threading.Thread(target=advance)
+    thread.start()
+    try:
+        yield
+    finally:
+        done.set()
+        thread.join()
