@@ -14,27 +14,32 @@ if TYPE_CHECKING:
     from wattlab.recording.doctor import doctor
     from wattlab.recording.results import load
     from wattlab.schema.summary import Summary
+    from wattlab.study.result import StudyResult, load_study
     from wattlab.study.runner import run_study
     from wattlab.timeline.energy import Energy
 
 __all__ = [
     "Energy",
+    "StudyResult",
     "Summary",
     "WattlabError",
     "__version__",
     "attach",
     "doctor",
     "load",
+    "load_study",
     "run_command",
     "run_study",
 ]
 
 _HOMES = {
     "Energy": "timeline.energy",
+    "StudyResult": "study.result",
     "Summary": "schema.summary",
     "attach": "recording.attach",
     "doctor": "recording.doctor",
     "load": "recording.results",
+    "load_study": "study.result",
     "run_command": "recording.command",
     "run_study": "study.runner",
 }

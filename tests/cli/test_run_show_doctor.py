@@ -96,7 +96,7 @@ def test_doctor_gives_the_fix(wattlab):
 def test_importing_wattlab_loads_the_standard_library_only():
     script = (
         "import sys; before = set(sys.modules); import wattlab\n"
-        "print({name.split('.')[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"
+        "print({n.split('.')[0] for n in set(sys.modules) - before} - sys.stdlib_module_names)"
     )
     assert subprocess.check_output(python(script), text=True) == "{'wattlab'}\n"
 

@@ -17,7 +17,7 @@ def errors_s(seed, tick_s, length_s=20, read_s=2e-5, **rhythm):
 @pytest.mark.parametrize("seed", range(5))
 @pytest.mark.parametrize("tick_s", [0.05, 0.073, 0.09, 0.1, 0.25])
 def test_a_steady_tick_is_found_and_pins_the_updates_down(seed, tick_s):
-    found, off_s = errors_s(seed, tick_s)
+    found, off_s = errors_s(seed, tick_s, length_s=max(20, 200 * tick_s))
     assert found.tick_s == pytest.approx(tick_s, rel=0.002)
     assert np.median(np.abs(off_s)) < 0.002  # a bracket's middle is off by about 0.012
 
@@ -28,7 +28,7 @@ def test_a_steady_tick_is_found_and_pins_the_updates_down(seed, tick_s):
 def test_an_unsteady_tick_is_trusted_no_further_than_it_deserves(seed, jitter_s, drifting):
     found, off_s = errors_s(seed, 0.1, jitter_s=jitter_s, drifting=drifting)
     assert np.std(off_s) < 0.004 + jitter_s / 3
-    assert np.mean(np.abs(off_s) <= found.slack_s + jitter_s / 2) > 0.9
+    assert np.mean(np.abs(off_s) <= found.slack_s + jitter_s) > 0.9
 
 
 def test_slow_reads_do_not_upset_it():

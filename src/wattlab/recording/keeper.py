@@ -73,7 +73,8 @@ def main(caller: Connection) -> None:
 def _catch_signals() -> int:
     """Signals arrive as bytes on the descriptor returned. One that is ignored stays ignored."""
     read_fd, write_fd = os.pipe()
-    os.set_blocking(write_fd, False)
+    for fd in (read_fd, write_fd):
+        os.set_blocking(fd, False)
     signal.set_wakeup_fd(write_fd)
     for signum in (signal.SIGCHLD, *STOP_SIGNALS, *PASSED_SIGNALS):
         if signum == signal.SIGCHLD or signal.getsignal(signum) != signal.SIG_IGN:
@@ -98,7 +99,8 @@ class _Tree:
         while True:
             wait_s = 0.02 if self._stop_signal else self._timeout_at_s - time.monotonic()
             ready = select.select(sources, [], [], min(max(wait_s, 0), 60))[0]
-            if signals_fd in ready:
+            # First, and even if it came after `select`: the caller reports the same Ctrl-C.
+            with contextlib.suppress(BlockingIOError):
                 for signum in set(os.read(signals_fd, 256)) & set(STOP_SIGNALS):
                     self._stop(signum, "interrupted", group_has_it=signum in KEYBOARD_SIGNALS)
             if caller.fileno() in ready:
