@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from wattlab.recording.attach import attach
     from wattlab.recording.command import run_command
     from wattlab.recording.doctor import doctor
+    from wattlab.recording.marks import log, span
+    from wattlab.recording.measurement import Measurement, measure
     from wattlab.recording.results import load
     from wattlab.schema.summary import Summary
     from wattlab.study.result import StudyResult, load_study
@@ -20,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Energy",
+    "Measurement",
     "StudyResult",
     "Summary",
     "WattlabError",
@@ -28,20 +31,27 @@ __all__ = [
     "doctor",
     "load",
     "load_study",
+    "log",
+    "measure",
     "run_command",
     "run_study",
+    "span",
 ]
 
 _HOMES = {
     "Energy": "timeline.energy",
+    "Measurement": "recording.measurement",
     "StudyResult": "study.result",
     "Summary": "schema.summary",
     "attach": "recording.attach",
     "doctor": "recording.doctor",
     "load": "recording.results",
     "load_study": "study.result",
+    "log": "recording.marks",
+    "measure": "recording.measurement",
     "run_command": "recording.command",
     "run_study": "study.runner",
+    "span": "recording.marks",
 }
 
 if not TYPE_CHECKING:

@@ -37,6 +37,12 @@ def run(
         float,
         typer.Option(metavar="SECONDS", help="How long a job that is told to stop may take."),
     ] = 10.0,
+    baseline: Annotated[
+        float | None,
+        typer.Option(
+            metavar="SECONDS", help="Record the idle machine first, for energy above idle."
+        ),
+    ] = None,
     strict: StrictFlag = False,
     watts_per_thread: WattsPerThread = None,
 ) -> None:
@@ -49,6 +55,8 @@ def run(
     from wattlab.report.run import describe_run
 
     if pid is not None and not command:
+        if baseline is not None:
+            raise WattlabError("--baseline needs an idle machine, so it cannot go with --pid.")
         summary = attach(
             pid, output, timeout_s=timeout, strict=strict, watts_per_thread=watts_per_thread
         )
@@ -58,6 +66,7 @@ def run(
             output,
             timeout_s=timeout,
             grace_s=grace,
+            baseline_s=baseline,
             strict=strict,
             watts_per_thread=watts_per_thread,
         )

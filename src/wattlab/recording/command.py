@@ -18,7 +18,6 @@ from wattlab.sensors.target import Target
 from wattlab.store import layout
 
 GRACE_S = 10.0
-RECORD_VARIABLE = "WATTLAB_RECORD"
 
 
 def run_command(
@@ -32,16 +31,18 @@ def run_command(
     quiet: bool = False,
     strict: bool = False,
     watts_per_thread: float | None = None,
+    baseline_s: float | None = None,
 ) -> Summary:
     """Run `command`, record it in `folder`, and return the summary.
 
     `env` adds to this process's environment. On a timeout, Ctrl-C or SIGTERM the whole process
     tree is asked to stop, and is killed `grace_s` later. With `quiet` the job has no stdin, its
-    output goes to the log alone, and processes that it leaves behind are stopped.
+    output goes to the log alone, and processes that it leaves behind are stopped. With
+    `baseline_s` the idle machine is recorded for that long first.
     """
     require_positive("timeout", timeout_s)
     require_positive("grace period", grace_s, or_zero=True)
-    options = Options(folder, strict, watts_per_thread)
+    options = Options(folder, strict, watts_per_thread, baseline_s)
     cwd = os.path.abspath(cwd or ".")
     environ = {**os.environ, **(env or {})}
     check_command(command, cwd, environ)
@@ -49,7 +50,7 @@ def run_command(
 
     with closing(Launch(quiet=quiet)) as launch:
         recorder = Recorder(Target(launch.pid, environ, count_root=False), words, cwd, options)
-        environ[RECORD_VARIABLE] = os.fspath(recorder.host_folder)
+        environ[layout.RECORD_VARIABLE] = os.fspath(recorder.host_folder)
         with closing(recorder.sampler):
             return _record(launch, recorder, Job(words, cwd, environ, timeout_s, grace_s, quiet))
 
@@ -69,7 +70,7 @@ def _record(launch: Launch, recorder: Recorder, job: Job) -> Summary:
 
     with handling((*STOP_SIGNALS, *PASSED_SIGNALS, signal.SIGWINCH), on_signal):
         launch.prepare(recorder.folder / layout.OUTPUT_LOG)
-        recorder.start()
+        recorder.start(cancelled=lambda: stops)
         launch.start(job)
         running = True
         if stops:

@@ -3,15 +3,18 @@
 import os
 import tempfile
 import time
-from contextlib import closing
+from contextlib import closing, nullcontext
 from dataclasses import dataclass
 
 from wattlab.recording.recorder import Options, Recorder
+from wattlab.recording.validation import Validation, compare_methods
+from wattlab.recording.workload import loaded
 from wattlab.schema.summary import DeviceSummary, EnergyParts, Summary
 from wattlab.sensors.target import Target
 from wattlab.timeline.energy import Method
 
 TRIAL_S = 0.6
+VALIDATION_S = 10.0
 
 
 @dataclass(frozen=True)
@@ -29,16 +32,21 @@ class Checkup:
     """How `cpu`, `dram` and `gpu` energy would be obtained here."""
     sensors: tuple[SensorCheck, ...]
     warnings: tuple[str, ...]
+    validation: Validation | None = None
 
 
-def doctor() -> Checkup:
-    """Try every sensor, and say for each that it works, or why not and what would fix it."""
+def doctor(*, validate: bool = False) -> Checkup:
+    """Try every sensor, and say for each that it works, or why not and what would fix it.
+
+    With `validate`, do so under a ten-second load, and compare the methods with each other.
+    """
     target = Target(os.getpid(), dict(os.environ), every_source=True)
     with tempfile.TemporaryDirectory(prefix="wattlab-") as folder:
         recorder = Recorder(target, ["wattlab", "doctor"], None, Options(folder))
-        with closing(recorder.sampler):
+        has_gpu = any(device.kind == "gpu" for device in recorder.inventory.devices)
+        with closing(recorder.sampler), loaded(gpu=has_gpu) if validate else nullcontext() as load:
             recorder.start()
-            time.sleep(TRIAL_S)
+            time.sleep(VALIDATION_S if validate else TRIAL_S)
             summary = recorder.stop(recorder.close_window(), "completed")
     problems = [
         SensorCheck(problem.source, problem.part, False, problem.reason, problem.fix)
@@ -46,7 +54,12 @@ def doctor() -> Checkup:
     ]
     working = [_check(device, summary.duration_s) for device in summary.devices]
     sensors = (*working, *problems, _process_check(summary))
-    return Checkup(_methods(summary.energy), sensors, summary.warnings)
+    return Checkup(
+        _methods(summary.energy),
+        sensors,
+        summary.warnings,
+        compare_methods(summary, load) if load else None,
+    )
 
 
 def _methods(energy: EnergyParts) -> dict[str, Method]:

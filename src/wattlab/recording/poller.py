@@ -25,6 +25,8 @@ class Poller:
         self.error: str | None = None
         self.read_s = -math.inf
         """When the latest finished read began."""
+        self.reads = 0
+        self.reading_s = 0.0
         self._rows: deque[bytes] = deque()
         self._changes = 0
         self._changed_after_s = -math.inf
@@ -65,6 +67,8 @@ class Poller:
                 self.error = repr(error)
                 values = [MISSING] * len(sensor.channels)
             t_s = clock()
+            self.reads += 1
+            self.reading_s += t_s - began_s
             changed = values != last
             if changed or not ticking or t_s - written_s > HEARTBEAT_S:
                 self._rows.append(pack(since_s, t_s, *values))

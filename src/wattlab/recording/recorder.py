@@ -23,11 +23,12 @@ class Options:
     folder: Path | str | None = None
     strict: bool = False
     watts_per_thread: float | None = None
+    baseline_s: float | None = None
+    run_id: str | None = None
 
     def __post_init__(self) -> None:
         require_positive("watts per thread", self.watts_per_thread)
-        if self.folder is not None:
-            layout.check_free(Path(self.folder))
+        require_positive("baseline", self.baseline_s)
 
 
 class Recorder:
@@ -37,9 +38,10 @@ class Recorder:
         self, target: Target, command: Sequence[str], cwd: str | None, options: Options
     ) -> None:
         self.warnings: list[str] = []
+        self._baseline_s = options.baseline_s or 0.0
         self.sampler = Sampler(target)
         try:
-            run_id = uuid.uuid4().hex
+            run_id = options.run_id or uuid.uuid4().hex
             self.folder = Path(options.folder or layout.default_folder(run_id)).absolute()
             self._manifest = Manifest(
                 RUN_FORMAT, run_id, tuple(command), cwd, describe_git(cwd), options.watts_per_thread
@@ -55,13 +57,24 @@ class Recorder:
         self.host_folder = layout.host_folder(self.folder, machine.name)
         self._host = Host(machine, self.inventory, identify(os.getpid()), 0.0, 0.0)
 
-    def start(self) -> None:
+    def start(self, cancelled: Callable[[], object] = lambda: False) -> None:
+        """Returns when the job may begin: after the baseline, unless that is `cancelled`."""
         self.sampler.begin(self.host_folder / layout.READINGS)
         now_s = time.monotonic()
-        # Saved with a start a few milliseconds early, to keep the writing out of the window.
-        self._host = replace(self._host, utc_offset_s=time.time() - now_s, start_s=now_s)
+        due_s = now_s + self._baseline_s
+        self._host = replace(
+            self._host,
+            utc_offset_s=time.time() - now_s,
+            start_s=due_s,  # saved a few milliseconds early, to keep the writing out of the window
+            baseline=(now_s, due_s) if self._baseline_s else None,
+        )
         self._save_host()
         self._save(lambda: write_document(self.folder / layout.MANIFEST, self._manifest))
+        while (left_s := due_s - time.monotonic()) > 0:
+            if cancelled():
+                self._host = replace(self._host, baseline=None)
+                break
+            time.sleep(min(left_s, 0.1))
         self._host = replace(self._host, start_s=time.monotonic())
         self.sampler.mark()
 
@@ -77,8 +90,9 @@ class Recorder:
         exit_code: int | None = None,
         cpu_time_s: float | None = None,
     ) -> Summary:
-        self.warnings += self.sampler.stop()
-        ending = Ending(status, end_s, exit_code, cpu_time_s, tuple(self.warnings))
+        warnings, cost = self.sampler.stop()
+        self.warnings += warnings
+        ending = Ending(status, end_s, exit_code, cpu_time_s, tuple(self.warnings), cost)
         self._host = replace(self._host, ending=ending)
         self._save_host()
 
@@ -88,8 +102,8 @@ class Recorder:
 
         results = work_out(Record(self.folder, self._manifest, self._host, ending))
         self._save(lambda: save_results(results))
-        warnings = dict.fromkeys((*results.summary.warnings, *self.warnings))
-        return replace(results.summary, warnings=tuple(warnings))
+        every = dict.fromkeys((*results.summary.warnings, *self.warnings))
+        return replace(results.summary, warnings=tuple(every))
 
     def _save_host(self) -> None:
         self._save(lambda: write_document(self.host_folder / layout.HOST, self._host))

@@ -6,16 +6,19 @@ from pathlib import Path
 
 from wattlab.errors import WattlabError
 from wattlab.formats.energy_folder import GpuSeconds, write_energy_folder
-from wattlab.recording.cautions import device_warnings
+from wattlab.recording.baseline import baseline, baseline_warnings
+from wattlab.recording.devices import describe_devices
 from wattlab.recording.estimate import WATTS_PER_THREAD, cpu_time_curve
-from wattlab.recording.gpu_stats import card_stats, combined_stats
-from wattlab.recording.meters import Meter, duplicates, gpu_meters, rapl_meter
+from wattlab.recording.gpu_stats import combined_stats
+from wattlab.recording.job_share import job_share
 from wattlab.recording.parts import ESTIMATE, arrange
 from wattlab.recording.seconds import gpu_seconds
-from wattlab.schema.record import RUN_FORMAT, Device
-from wattlab.schema.summary import DeviceSummary, HostSummary, ProcessStats, Summary
+from wattlab.recording.span_results import span_results
+from wattlab.schema.record import RUN_FORMAT
+from wattlab.schema.summary import HostSummary, ProcessStats, Summary
 from wattlab.store import layout
 from wattlab.store.documents import read_document, write_document
+from wattlab.store.marks import read_marks
 from wattlab.store.readings import Readings
 from wattlab.store.record import Record, open_record
 from wattlab.timeline.channel import JOB
@@ -63,22 +66,24 @@ def work_out(record: Record) -> Results:
     manifest, host, ending = record.manifest, record.host, record.ending
     window = Window(host.start_s, ending.end_s)
     readings = Readings(record.host_folder / layout.READINGS)
-    warnings = [*ending.warnings, *host.inventory.warnings]
-
-    repeated = duplicates(host.inventory.devices, readings)
-    devices: list[DeviceSummary] = []
-    counted: dict[Device, Meter] = {}
-    for device in host.inventory.devices:
-        described, meter = _device(device, record, readings, window, device.id in repeated)
-        devices.append(described)
-        if described.counted:
-            counted[device] = meter
-        power = readings.series(device.id, "power_w").within(window)
-        warnings += device_warnings(described, power, window)
-
+    devices = describe_devices(host, readings, window)
     cpu_time = cpu_time_curve(readings.series(JOB, "cpu_s"), window, ending.cpu_time_s)
-    parts = arrange(host.inventory, counted, cpu_time, manifest.watts_per_thread)
-    cards = {device.id: device.gpu_stats for device in devices if device.gpu_stats}
+    parts = arrange(host.inventory, devices.counted, cpu_time, manifest.watts_per_thread)
+    share = job_share(parts, readings, cpu_time, window)
+    idle = baseline(parts, Window(*host.baseline), window) if host.baseline else None
+    marks = read_marks(record.host_folder / layout.SPANS, window)
+    spans = span_results(marks, parts, window)
+
+    warnings = (
+        *ending.warnings,
+        *host.inventory.warnings,
+        *devices.warnings,
+        *share.warnings,
+        *(baseline_warnings(idle) if idle else ()),
+        *marks.warnings,
+        *spans.warnings,
+    )
+    cards = {device.id: device.gpu_stats for device in devices.summaries if device.gpu_stats}
     estimated = ESTIMATE in parts.meters
     summary = Summary(
         format=RUN_FORMAT,
@@ -92,39 +97,21 @@ def work_out(record: Record) -> Results:
         started_at=datetime.fromtimestamp(host.start_s + host.utc_offset_s, UTC).isoformat(),
         duration_s=window.duration_s,
         energy=parts.add_up(lambda device: parts.meters[device].over(window)),
+        job_share=share.energy,
+        others=share.others,
+        baseline=idle,
         watts_per_thread=(manifest.watts_per_thread or WATTS_PER_THREAD) if estimated else None,
         gpu_stats=combined_stats(cards, readings, window),
         process=_process_stats(cpu_time, readings, window),
-        devices=tuple(devices),
-        hosts=(HostSummary(host.machine, host.inventory.gpu_driver),),
+        devices=devices.summaries,
+        hosts=(HostSummary(host.machine, host.inventory.gpu_driver, ending.sampler),),
+        spans=spans.spans,
+        outside_spans=spans.outside,
+        metrics=marks.metrics,
         warnings=tuple(dict.fromkeys(warnings)),
     )
     curves = {uuid: parts.meters[uuid].curve for uuid in parts.gpu}
     return Results(summary, gpu_seconds(curves, readings, window, host.utc_offset_s))
-
-
-def _device(
-    device: Device, record: Record, readings: Readings, window: Window, repeated: bool
-) -> tuple[DeviceSummary, Meter]:
-    is_gpu = device.kind == "gpu"
-    meter, check = (
-        gpu_meters(device, readings, window) if is_gpu else (rapl_meter(device, readings), None)
-    )
-    energy = meter.over(window)
-    described = DeviceSummary(
-        id=device.id,
-        kind=device.kind,
-        name=device.name,
-        host=record.host.machine.name,
-        source=device.source,
-        energy=energy,
-        counted=device.kind in ("package", "dram", "gpu") and not repeated,
-        shared=device.shared,
-        integrated=check.over(window) if check else None,
-        tick_s=meter.curve.tick_s if meter.curve else None,
-        gpu_stats=card_stats(device.id, readings, window, energy) if is_gpu else None,
-    )
-    return described, meter
 
 
 def _process_stats(cpu_time: Curve | None, readings: Readings, window: Window) -> ProcessStats:

@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 
 from wattlab.recording.poller import Poller
+from wattlab.schema.record import SamplerCost
 from wattlab.sensors.discovery import discover
 from wattlab.store.append import AppendFile
 from wattlab.store.layout import readings_header
@@ -35,11 +36,16 @@ def main(parent: Connection) -> None:
         files = {Poller(s): AppendFile(folder / f"{s.name}.f64") for s in found.sensors}
         for poller, file in files.items():
             file.write(readings_header(poller.sensor.channels))
+        began_s, began_cpu_s = time.monotonic(), time.process_time()
         try:
             _serve(parent, parent_pid, files)
         finally:
             _flush(files)
-        parent.send(_close(files))
+        cost = SamplerCost(
+            100 * (time.process_time() - began_cpu_s) / (time.monotonic() - began_s),
+            {p.sensor.name: p.reading_s / p.reads for p in files if p.reads},
+        )
+        parent.send((_close(files), cost))
     os._exit(0)  # without waiting for a thread that is stuck in a driver
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from wattlab.recording.helper import start_helper
-from wattlab.schema.record import Inventory, Problem
+from wattlab.schema.record import Inventory, Problem, SamplerCost
 from wattlab.sensors.target import OPEN_TIMEOUT_S, Target
 
 ANSWER_S = 10.0
@@ -42,14 +42,12 @@ class Sampler:
         self._send("mark")
         self._receive(ANSWER_S)
 
-    def stop(self) -> list[str]:
-        """Take the last readings, and return the sampler's warnings."""
+    def stop(self) -> tuple[list[str], SamplerCost | None]:
+        """Take the last readings. Returns the sampler's warnings, and what it cost."""
         self._send("stop")
-        warnings: list[str] | None = self._receive(ANSWER_S)
+        report = self._receive(ANSWER_S)
         self.close()
-        return (
-            ["The sampler ended early, so readings are missing."] if warnings is None else warnings
-        )
+        return report or (["The sampler ended early, so readings are missing."], None)
 
     def close(self) -> None:
         self._connection.close()

@@ -1,7 +1,8 @@
 """The doctor's findings in the terminal."""
 
 from wattlab.recording.doctor import Checkup
-from wattlab.report.text import columns, plain
+from wattlab.recording.validation import Validation
+from wattlab.report.text import columns, joules, plain, seconds
 
 MEANINGS = {
     "counter": "measured, from the hardware's energy counter",
@@ -20,4 +21,32 @@ def describe_checkup(checkup: Checkup) -> str:
             rows.append(("", "", f"Fix: {check.fix}"))
     methods = [(part.upper(), MEANINGS[method]) for part, method in checkup.methods.items()]
     lines = ["Sensors", *columns(rows), "", "Energy on this machine", *columns(methods)]
+    if checkup.validation:
+        lines += ["", *_validation_lines(checkup.validation)]
     return plain("\n".join([*lines, *(f"Warning: {warning}" for warning in checkup.warnings)]))
+
+
+def _validation_lines(validation: Validation) -> list[str]:
+    rows = [
+        (
+            pair.device,
+            f"{pair.method} {joules(pair.energy_j)}",
+            f"{pair.other_method} {joules(pair.other_energy_j)}",
+            f"{pair.difference_percent:+.1f}%",
+        )
+        for pair in validation.comparisons
+    ]
+    facts = [(f"tick of {device}", seconds(tick_s)) for device, tick_s in validation.tick_s.items()]
+    if validation.watts_per_thread is not None:
+        facts.append(("package power for each busy thread", f"{validation.watts_per_thread:.1f} W"))
+    if cost := validation.sampler:
+        facts += [(f"a read of {name}", seconds(read_s)) for name, read_s in cost.read_s.items()]
+        facts.append(("the sampler's own CPU use", f"{cost.cpu_percent:.2f}% of one thread"))
+    return [
+        f"Validation: {seconds(validation.duration_s)} of {validation.load}",
+        *(
+            columns(rows)
+            or ["  No device can be read in two ways, so there is nothing to compare."]
+        ),
+        *columns(facts),
+    ]

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
+from wattlab.report.spans import describe_spans
 from wattlab.report.text import columns, joules, plain, seconds
 from wattlab.schema.summary import GpuStats, Summary
 from wattlab.timeline.energy import Energy
@@ -23,6 +24,7 @@ def describe_run(summary: Summary, *, full: bool) -> str:
         f"  {status}{code}, {seconds(summary.duration_s)}",
         *columns(list(_energy_rows(summary, full))),
         *columns(list(_use_rows(summary))),
+        *describe_spans(summary, full=full),
     ]
     if full:
         lines += ["", *columns(list(_origin_rows(summary)))]
@@ -48,6 +50,10 @@ def _energy_rows(summary: Summary, full: bool) -> Iterator[tuple[str, ...]]:
                 name = f"  {device.name} {device.id[:12]}" if kind == "gpu" else f"  {device.id}"
                 yield _figure_row(name, device.energy, reason=True)
     yield _figure_row("Total", energy.total, scope=False)
+    if any(d.counted for d in summary.devices):  # an estimate alone is the job's share already
+        yield _figure_row("Job's share", summary.job_share.total, scope=False)
+        if summary.baseline:
+            yield _figure_row("Above idle", summary.baseline.above_idle.total, scope=False)
     for device in summary.devices:
         if full and not device.counted:
             yield _figure_row(f"not added: {device.id}", device.energy, scope=False)
@@ -79,6 +85,10 @@ def _use_rows(summary: Summary) -> Iterator[tuple[str, str]]:
         yield "Job", text
     if gpu := ", ".join(_gpu_phrases(summary.gpu_stats)):
         yield "GPU", gpu
+    if idle := summary.baseline:
+        powers_w = {"CPU": idle.cpu_w, "DRAM": idle.dram_w, "GPU": idle.gpu_w}
+        known = [f"{part} {power_w:.1f} W" for part, power_w in powers_w.items() if power_w]
+        yield "Idle", ", ".join(known) or "not measured: there is no sensor"
     if summary.metrics:
         yield (
             "Logged",

@@ -93,6 +93,14 @@ class ProcessId:
 
 
 @dataclass(frozen=True)
+class SamplerCost:
+    cpu_percent: float
+    """100 is one logical CPU kept busy."""
+    read_s: dict[str, float]
+    """The mean time that a read took, for each sensor."""
+
+
+@dataclass(frozen=True)
 class Ending:
     status: Status
     end_s: float
@@ -100,6 +108,7 @@ class Ending:
     cpu_time_s: float | None = None
     """The kernel's exact account of the job's CPU time, where there is one."""
     warnings: tuple[str, ...] = ()
+    sampler: SamplerCost | None = None
 
 
 @dataclass(frozen=True)
@@ -113,3 +122,5 @@ class Host:
     """The anchor: monotonic time plus this is Unix time."""
     start_s: float
     ending: Ending | None = None
+    baseline: tuple[float, float] | None = None
+    """The start and end of the idle time that was recorded before the job."""

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from wattlab.schema.record import DeviceKind, Git, Machine, Status
+from wattlab.schema.record import DeviceKind, Git, Machine, SamplerCost, Status
 from wattlab.timeline.energy import Energy
 
 
@@ -65,9 +65,52 @@ class ProcessStats:
 
 
 @dataclass(frozen=True)
+class Others:
+    """Use of the job's devices by processes that are not the job's. `None` where unknown."""
+
+    cpu_avg_percent: float | None = None
+    gpu_avg_percent: float | None = None
+    """On the card where it was highest."""
+    gpu_processes: int | None = None
+
+
+@dataclass(frozen=True)
+class Baseline:
+    duration_s: float
+    cpu_w: float | None
+    dram_w: float | None
+    gpu_w: float | None
+    above_idle: EnergyParts
+
+
+@dataclass(frozen=True)
+class SpanSummary:
+    """All the spans of one name."""
+
+    count: int
+    duration_s: float
+    """The time for which at least one was open."""
+    summed_duration_s: float
+    """Larger than `duration_s` where they overlap, as across threads or ranks."""
+    parents: tuple[str, ...]
+    counts: dict[str, int | float | None]
+    energy: EnergyParts
+    """All that the devices drew during `duration_s`, children included."""
+    own_energy: EnergyParts
+    """Without children, and split between concurrent names, so these add up."""
+
+
+@dataclass(frozen=True)
+class OutsideSpans:
+    duration_s: float
+    energy: EnergyParts
+
+
+@dataclass(frozen=True)
 class HostSummary:
     machine: Machine
     gpu_driver: str | None
+    sampler: SamplerCost | None
 
 
 @dataclass(frozen=True)
@@ -85,13 +128,17 @@ class Summary:
     """ISO 8601, in UTC."""
     duration_s: float
     energy: EnergyParts
+    job_share: EnergyParts
+    others: Others
+    baseline: Baseline | None
     watts_per_thread: float | None
     """The figure behind the CPU estimate, when the estimate is used."""
     gpu_stats: GpuStats
     process: ProcessStats
     devices: tuple[DeviceSummary, ...]
     hosts: tuple[HostSummary, ...]
-    spans: dict[str, object] = field(default_factory=dict)
+    spans: dict[str, SpanSummary] = field(default_factory=dict)
+    outside_spans: OutsideSpans | None = None
     metrics: dict[str, float | None] = field(default_factory=dict)
     """The last value that the job gave to `wattlab.log` for each name."""
     warnings: tuple[str, ...] = ()

@@ -15,7 +15,9 @@ from wattlab.sensors.target import OPEN_TIMEOUT_S, Target
 def discover(target: Target) -> Found:
     sysfs = target.sysfs
     tree = ProcessTreeSensor(target.pid, count_root=target.count_root, ignore_pid=os.getpid())
-    gpus = _attempt("gpu", nvml.SOURCE, lambda: nvidia.discover(sysfs, target.environ))
+    gpus = _attempt(
+        "gpu", nvml.SOURCE, lambda: nvidia.discover(sysfs, target.environ, lambda: tree.members)
+    )
     found = [_attempt("cpu", powercap.SOURCE, lambda: powercap.discover(sysfs))()]
 
     rapl = found[0].inventory

@@ -1,12 +1,13 @@
 """Finding the job's NVIDIA cards."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import pynvml
 
 from wattlab.schema.record import Device, Inventory, Problem
 from wattlab.sensors.base import Found, Sensor
+from wattlab.sensors.gpu_users import UsersSensor
 from wattlab.sensors.hardware import NVIDIA, has_gpu_from
 from wattlab.sensors.nvml import SOURCE, Card, EnergySensor, StatusSensor
 from wattlab.sensors.visible import Selected, select_cards
@@ -21,8 +22,8 @@ _FIXES = {
 _GENERAL_FIX = "check that `nvidia-smi` works"
 
 
-def discover(sysfs: Path, environ: Mapping[str, str]) -> Found:
-    """`environ` is the job's environment."""
+def discover(sysfs: Path, environ: Mapping[str, str], job: Callable[[], frozenset[int]]) -> Found:
+    """`environ` is the job's environment, and `job` gives its processes."""
     visible = environ.get("CUDA_VISIBLE_DEVICES")
     try:
         pynvml.nvmlInit()
@@ -43,8 +44,9 @@ def discover(sysfs: Path, environ: Mapping[str, str]) -> Found:
     devices = tuple(_describe(choice, cards[choice.uuid]) for choice in selected)
     sensors: list[Sensor] = []
     for number, device in enumerate(devices):
-        counter = EnergySensor(f"gpu{number}", device.id, cards[device.id])
-        sensors += [counter, StatusSensor(f"gpu{number}", device.id, cards[device.id], counter)]
+        card = f"gpu{number}", device.id, cards[device.id]
+        counter = EnergySensor(*card)
+        sensors += [counter, StatusSensor(*card, counter), UsersSensor(*card, job)]
     warnings = _order_warnings(selected, cards, environ)
     return Found(Inventory(devices, tuple(problems), warnings, _driver()), tuple(sensors))
 

@@ -15,6 +15,7 @@ SOURCE = "nvml"
 MEMORY_TEMPERATURE = 82
 INSTANT_POWER = 186
 _FIELD_MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal")  # by value type
+_NO_ENTRIES = (pynvml.NVML_SUCCESS, pynvml.NVML_ERROR_NOT_FOUND)
 _NEVER = (pynvml.NVML_ERROR_NOT_SUPPORTED, pynvml.NVML_ERROR_FUNCTION_NOT_FOUND)
 
 
@@ -25,7 +26,8 @@ class Card:
         self.handle = handle
         self._unsupported: set[str] = set()
 
-    def ask(self, function: str, *arguments: Any) -> Any:
+    def ask(self, function: str, *arguments: Any, nothing: Any = None) -> Any:
+        """`nothing` is the answer when the call works but finds no entries."""
         call: Callable[..., Any] | None = getattr(pynvml, function, None)
         if call is None or function in self._unsupported:
             return None
@@ -34,7 +36,7 @@ class Card:
         except pynvml.NVMLError as error:
             if error.value in _NEVER:
                 self._unsupported.add(function)
-            return None
+            return nothing if error.value in _NO_ENTRIES else None
 
     def number(self, function: str, *arguments: Any) -> float:
         value = self.ask(function, *arguments)

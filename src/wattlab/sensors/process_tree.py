@@ -1,12 +1,13 @@
-"""CPU time and memory of a process and all its descendants."""
+"""CPU time and memory of a process and all its descendants, beside the whole machine's CPU time."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import psutil
 
 from wattlab.sensors.base import MISSING, Timing
-from wattlab.timeline.channel import JOB, Channel
+from wattlab.timeline.channel import JOB, MACHINE, Channel
 
 
 class _Usage(NamedTuple):
@@ -20,11 +21,15 @@ class ProcessTreeSensor:
     name = "process-tree"
     timing: Timing = "instant"
     interval_s = 0.2
-    channels: tuple[Channel, ...] = (Channel(JOB, "cpu_s"), Channel(JOB, "memory_bytes"))
+    channels: tuple[Channel, ...] = (
+        Channel(JOB, "cpu_s"),
+        Channel(JOB, "memory_bytes"),
+        Channel(MACHINE, "cpu_s"),
+    )
 
     def __init__(self, root_pid: int, *, count_root: bool, ignore_pid: int | None = None) -> None:
         """Without `count_root`, the root is only the keeper of the job's processes."""
-        self.members: frozenset[int] = frozenset()
+        self.members = frozenset([root_pid])
         self._root_pid = root_pid
         self._count_root = count_root
         self._ignore_pid = ignore_pid
@@ -39,10 +44,12 @@ class ProcessTreeSensor:
         usage = {pid: use for pid in list(self._tree) if (use := self._usage(pid))}
         self._account_for_departures(usage)
         self.members = frozenset(usage)
-        if not usage:
-            return self._departed_s, MISSING
         cpu_s = self._departed_s + sum(use.own_s + use.reaped_s for use in usage.values())
-        return cpu_s, sum(use.resident_bytes for use in usage.values()) or MISSING
+        return (
+            cpu_s,
+            sum(use.resident_bytes for use in usage.values()) or MISSING,
+            _machine_busy_s(),
+        )
 
     def _adopt_new_processes(self) -> None:
         """Examine each process of the machine once, not at every read."""
@@ -85,3 +92,8 @@ class ProcessTreeSensor:
         claimed_late_s = min(self._unclaimed_s, max(inherited_s - lost_s, 0.0))
         self._unclaimed_s = max(lost_s - inherited_s, 0.0)
         self._departed_s += self._unclaimed_s - claimed_late_s
+
+
+def _machine_busy_s() -> float:
+    times = psutil.cpu_times()
+    return math.fsum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq"))

@@ -21,11 +21,19 @@ HOST = "host.json"
 READINGS = "readings"
 SPANS = "spans"
 
+RECORD_VARIABLE = "WATTLAB_RECORD"
+"""Tells a job's processes the `hosts/NAME` folder that their spans go to."""
+
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
-def default_folder(run_id: str) -> Path:
-    return Path("wattlab-runs") / f"{time.strftime('%Y%m%d-%H%M%S')}-{run_id[:6]}"
+class FolderTaken(WattlabError):
+    pass
+
+
+def default_folder(run_id: str, unix_s: float | None = None) -> Path:
+    stamp = time.strftime("%Y%m%d-%H%M%S", time.localtime(unix_s))
+    return Path("wattlab-runs") / f"{stamp}-{run_id[:6]}"
 
 
 def host_folder(folder: Path, host: str) -> Path:
@@ -61,8 +69,8 @@ def readings_header(channels: Sequence[Channel]) -> bytes:
     return json.dumps({"channels": channels}).encode() + b"\n"
 
 
-def _taken(folder: Path, name: str) -> WattlabError:
-    return WattlabError(
+def _taken(folder: Path, name: str) -> FolderTaken:
+    return FolderTaken(
         f"{folder} already holds {name!r}, and a record is never overwritten. "
         "Choose another folder."
     )

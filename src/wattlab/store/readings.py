@@ -32,6 +32,16 @@ class Readings:
         ends = [rows[-1, 1] for path in self._files if len(rows := self._rows(path))]
         return float(max(ends)) if ends else None
 
+    def written_until_s(self) -> float:
+        """The time that every sensor has reached, from each file's last row alone."""
+        ends = []
+        for path, (channels, offset) in self._files.items():
+            row_bytes = 8 * (2 + len(channels))
+            if rows := (path.stat().st_size - offset) // row_bytes:
+                last = offset + (rows - 1) * row_bytes
+                ends.append(float(np.fromfile(path, dtype="<f8", count=2, offset=last)[1]))
+        return min(ends, default=0.0)
+
     def _rows(self, path: Path) -> Floats:
         if self._loaded is None or self._loaded[0] != path:
             channels, offset = self._files[path]

@@ -9,7 +9,6 @@ from wattlab.schema.record import RUN_FORMAT, Ending, Host, Manifest
 from wattlab.store import layout
 from wattlab.store.documents import read_document
 from wattlab.store.liveness import is_alive
-from wattlab.store.readings import Readings
 
 # Readings are written twice a second; shared file systems can show that up to a minute late.
 SILENCE_S = 90.0
@@ -28,6 +27,12 @@ class Record:
 
 
 def open_record(folder: Path) -> Record:
+    manifest, host = read_description(folder)
+    host_folder = layout.host_folder(folder, host.machine.name)
+    return Record(folder, manifest, host, host.ending or _ending_so_far(host, host_folder))
+
+
+def read_description(folder: Path) -> tuple[Manifest, Host]:
     if not (folder / layout.MANIFEST).is_file():
         problem = f"has no {layout.MANIFEST}" if folder.exists() else "does not exist"
         raise WattlabError(f"{folder} {problem}. Give the folder of a run that wattlab recorded.")
@@ -38,11 +43,12 @@ def open_record(folder: Path) -> Record:
             f"{folder / layout.HOSTS} holds {len(parts)} hosts' recordings where one is expected. "
             + ("Upgrade wattlab." if parts else "The run was stopped before it began: repeat it.")
         )
-    host = read_document(parts[0], Host)
-    return Record(folder, manifest, host, host.ending or _ending_so_far(host, parts[0].parent))
+    return manifest, read_document(parts[0], Host)
 
 
 def _ending_so_far(host: Host, folder: Path) -> Ending:
+    from wattlab.store.readings import Readings  # NumPy, which a job may not have loaded yet
+
     last_s = Readings(folder / layout.READINGS).last_s()
     ending = Ending("running", max(last_s or host.start_s, host.start_s))
     alive = is_alive(host.recorder)

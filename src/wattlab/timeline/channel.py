@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 JOB = "job"
 """The `device` of readings that describe the job's process tree."""
+MACHINE = "machine"
 
 
 class Channel(NamedTuple):

@@ -1,0 +1,141 @@
+"""A block of this program being recorded: by a sampler of its own, or as part of a wider run."""
+
+import contextlib
+import os
+import sys
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from wattlab.errors import WattlabError
+from wattlab.recording import ranks, sink
+from wattlab.recording.checks import require_measured
+from wattlab.recording.recorder import Options, Recorder
+from wattlab.schema.record import Ending, Status
+from wattlab.schema.summary import Summary
+from wattlab.sensors.target import Target
+from wattlab.store import layout
+from wattlab.store.documents import write_document
+from wattlab.store.liveness import is_alive
+from wattlab.store.record import Record, read_description
+
+# Long enough for a slow tick to pass and for the sampler to write it down.
+READINGS_WAIT_S = 3.0
+
+
+def begin_block(options: Options) -> "OwnBlock | JoinedBlock":
+    if sink.current is not None and _is_live(sink.current.host_folder):
+        return JoinedBlock(sink.current, options)
+    folder = None if options.folder is None else Path(options.folder).absolute()
+    launcher = ranks.find_launcher(folder)
+    if launcher is None:
+        return OwnBlock(Target(os.getpid(), dict(os.environ)), options)
+    try:
+        shared = replace(options, folder=launcher.folder, run_id=launcher.run_id)
+        return OwnBlock(Target(launcher.pid, launcher.environ), shared)
+    except layout.FolderTaken:
+        host_folder = ranks.join(launcher)
+        if host_folder is None:
+            raise
+        return JoinedBlock(_publish(host_folder), replace(options, folder=None), as_rank=True)
+
+
+class OwnBlock:
+    def __init__(self, target: Target, options: Options) -> None:
+        command = [sys.executable, *sys.orig_argv[1:]]
+        self._recorder = Recorder(target, command, os.getcwd(), options)
+        try:
+            self._recorder.start()
+        except BaseException:
+            self._recorder.sampler.close()
+            raise
+        self._start_cpu_s = time.process_time()
+        self._sink = _publish(self._recorder.host_folder)
+
+    def end(self, status: Status, exit_code: int | None) -> Summary:
+        recorder = self._recorder
+        if status == "completed" and not ranks.wait_for_others(recorder.host_folder):
+            recorder.warnings.append("Some ranks were still working when the recording ended.")
+        cpu_time_s = time.process_time() - self._start_cpu_s
+        end_s = recorder.close_window()
+        if lost := _withdraw(self._sink):
+            recorder.warnings.append(f"Some spans could not be saved: {lost}.")
+        return recorder.stop(end_s, status, exit_code, cpu_time_s)
+
+
+class JoinedBlock:
+    """Starts no sampler. Its summary is that of the wider recording, over the block's time."""
+
+    def __init__(self, outer: sink.Sink, options: Options, *, as_rank: bool = False) -> None:
+        self._sink, self._options, self._as_rank = outer, options, as_rank
+        self._folder = outer.host_folder.parents[1]
+        self._manifest, self._host = read_description(self._folder)
+        if options.strict:
+            require_measured(self._host.inventory)
+        time.sleep(max(self._host.start_s - time.monotonic(), 0))  # a sibling's baseline
+        self._start_s = time.monotonic()
+
+    def end(self, status: Status, exit_code: int | None) -> Summary:
+        end_s = time.monotonic()
+        self._sink.flush()
+        if self._as_rank:
+            _withdraw(self._sink)
+            ranks.leave(self._sink.host_folder)
+        self._await_readings(end_s)
+
+        from wattlab.recording.results import work_out
+
+        options = self._options
+        note = f"This is a part of the recording in {self._folder}, and is counted there too."
+        watts = options.watts_per_thread or self._manifest.watts_per_thread
+        part = Record(
+            self._folder,
+            manifest=replace(self._manifest, watts_per_thread=watts),
+            host=replace(self._host, start_s=self._start_s),
+            ending=Ending(status, end_s, exit_code, warnings=(note,)),
+        )
+        summary = work_out(part).summary
+        return summary if options.folder is None else self._save(summary, Path(options.folder))
+
+    def _await_readings(self, end_s: float) -> None:
+        """Until every sensor has been written down since a tick after the end."""
+        from wattlab.store.readings import Readings
+
+        while time.monotonic() < end_s + READINGS_WAIT_S:
+            time.sleep(0.05)
+            if Readings(self._sink.host_folder / layout.READINGS).written_until_s() > end_s + 0.25:
+                return
+            if sink.is_over(self._sink.host_folder):
+                return
+
+    def _save(self, summary: Summary, folder: Path) -> Summary:
+        """So that the program's own `load(folder)` works with or without the wider recording."""
+        try:
+            layout.check_free(folder)
+            folder.mkdir(parents=True, exist_ok=True)
+            saved = replace(summary, path=str(folder.absolute()))
+            write_document(folder / layout.SUMMARY, saved)
+        except (WattlabError, OSError):
+            note = f"No summary was saved in {folder}, which is taken or cannot be written."
+            return replace(summary, warnings=(*summary.warnings, note))
+        return saved
+
+
+def _is_live(host_folder: Path) -> bool:
+    with contextlib.suppress(WattlabError):
+        _, host = read_description(host_folder.parents[1])
+        return host.ending is None and is_alive(host.recorder) is not False
+    return False
+
+
+def _publish(host_folder: Path) -> sink.Sink:
+    """Send this process's spans, and those of the processes that it starts, to `host_folder`."""
+    if sink.current is not None:  # inherited from a recording that was killed
+        sink.current.close()
+    os.environ[layout.RECORD_VARIABLE] = os.fspath(host_folder)
+    return sink.open_sink(host_folder)
+
+
+def _withdraw(own: sink.Sink) -> str | None:
+    os.environ.pop(layout.RECORD_VARIABLE, None)
+    return own.close()

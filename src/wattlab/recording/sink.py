@@ -1,0 +1,132 @@
+"""Where this process's spans go: the recording that it, or an ancestor, has started."""
+
+import atexit
+import os
+import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from wattlab.store import layout
+from wattlab.store.span_file import SpanFile, Stamp
+
+FLUSH_S = 0.2
+
+
+class Sink:
+    """A main process queues its spans for a thread to write.
+
+    A worker writes each at once, because workers end by `os._exit` or a signal, with no chance to
+    empty a queue.
+    """
+
+    def __init__(self, host_folder: Path, *, worker: bool) -> None:
+        self.host_folder = host_folder
+        self._file = SpanFile(host_folder)
+        self._queue: deque[Stamp] = deque()
+        self._lock = threading.RLock()
+        self._closed = threading.Event()
+        self._checked_s = time.monotonic()
+        self.put: Callable[[Stamp], None] = self._write_now if worker else self._queue.append
+        if not worker:
+            threading.Thread(target=self._keep_flushing, name="wattlab", daemon=True).start()
+
+    def log(self, metrics: Mapping[str, Any]) -> None:
+        with self._lock:
+            self._file.write_metrics(time.monotonic_ns(), metrics)
+
+    def warn(self, message: str) -> None:
+        with self._lock:
+            self._file.warn(message)
+
+    def flush(self) -> None:
+        with self._lock:
+            take = self._queue.popleft
+            stamps = [take() for _ in range(len(self._queue))]
+            self._file.write_spans(stamps, gpu_in_use=cuda() is not None)
+
+    def close(self) -> str | None:
+        """Returns the reason, if anything was lost."""
+        global current
+        if current is self:
+            current = None
+        with self._lock:
+            self._closed.set()
+            self.put = lambda _: None
+            self.flush()
+            return self._file.close()
+
+    def _write_now(self, stamp: Stamp) -> None:
+        self._queue.append(stamp)
+        self.flush()
+        if time.monotonic() - self._checked_s > FLUSH_S:
+            self._close_if_over()
+
+    def _keep_flushing(self) -> None:
+        while not self._closed.wait(FLUSH_S):
+            if self._queue:
+                self.flush()
+                self._close_if_over()
+
+    def _close_if_over(self) -> None:
+        """A process can outlive the recording that it inherited."""
+        self._checked_s = time.monotonic()
+        if is_over(self.host_folder):
+            self.close()
+
+
+current: Sink | None = None
+
+
+def open_sink(host_folder: Path, *, worker: bool = False) -> Sink:
+    global current
+    current = Sink(host_folder, worker=worker)
+    return current
+
+
+def cuda() -> Any:
+    """`torch.cuda`, if the job has started to use it. Never imports or initialises anything."""
+    module = sys.modules.get("torch.cuda")
+    is_initialized = getattr(module, "is_initialized", None)
+    try:
+        return module if is_initialized and is_initialized() else None
+    except NameError:  # another thread is in the middle of importing it
+        return None
+
+
+def is_over(host_folder: Path) -> bool:
+    return not os.path.isdir(host_folder) or os.path.exists(host_folder.parents[1] / layout.SUMMARY)
+
+
+def _inherit() -> None:
+    host_folder = Path(os.environ.get(layout.RECORD_VARIABLE, ""))
+    if len(host_folder.parts) < 3 or is_over(host_folder):
+        return
+    host = os.uname().nodename
+    if host_folder != layout.host_folder(host_folder.parents[1], host):
+        elsewhere = SpanFile(host_folder)
+        elsewhere.warn(f"Spans from {host} are left out, because it has another clock.")
+        elsewhere.close()
+        return
+    process = sys.modules.get("multiprocessing.process")
+    # While a spawned worker imports the main script, it has its name but not yet its parent.
+    worker = process is not None and process.current_process().name != "MainProcess"
+    open_sink(host_folder, worker=worker)
+
+
+def _after_fork() -> None:
+    if current is not None:  # its queue is the parent's to write, and its thread is gone
+        open_sink(current.host_folder, worker=True)
+
+
+def _at_exit() -> None:
+    if current is not None:
+        current.flush()
+
+
+_inherit()
+os.register_at_fork(after_in_child=_after_fork)
+atexit.register(_at_exit)

@@ -1,0 +1,122 @@
+"""Reading back the spans and logged values of all the processes on a host."""
+
+import json
+from array import array
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from wattlab.errors import WattlabError
+from wattlab.timeline.intervals import Intervals
+from wattlab.timeline.segments import Spans
+from wattlab.timeline.series import Window
+
+MAX_NAMES = 1_000
+OTHER_NAMES = "(other)"
+
+
+@dataclass
+class Marks:
+    spans: list[Spans] = field(default_factory=list)
+    counts: dict[str, dict[str, int | float | None]] = field(default_factory=dict)
+    """Totals by span name. `None` where some value was not a number."""
+    gpu_ahead: set[str] = field(default_factory=set)
+    """The names that were stamped without waiting for a GPU that was in use."""
+    metrics: dict[str, float | None] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+
+def read_marks(folder: Path, window: Window) -> Marks:
+    """The spans that overlap `window`, and the last value logged in it under each name."""
+    reader = _Reader(window)
+    for path in sorted(folder.glob("*.jsonl")):
+        try:
+            with path.open("rb") as lines:
+                for line in lines:
+                    reader.add(line)
+        except OSError as error:
+            raise WattlabError(f"Cannot read {path}: {error.strerror}.") from error
+    return reader.finish()
+
+
+class _Reader:
+    def __init__(self, window: Window) -> None:
+        self._first_ns, self._last_ns = window.start_s * 1e9, window.end_s * 1e9
+        self._marks = Marks()
+        self._times: dict[tuple[str, str | None], tuple[array[float], array[float]]] = {}
+        self._logged_ns: dict[str, int] = {}
+        self._names: set[str] = set()
+        self._damaged = 0
+
+    def add(self, line: bytes) -> None:
+        try:
+            entry = json.loads(line)
+            if "name" in entry:
+                self._add_spans(entry)
+            elif "metrics" in entry:
+                self._add_metrics(entry["t_ns"], entry["metrics"])
+            else:
+                self._marks.warnings.append(str(entry["warning"]))
+        except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError):
+            self._damaged += line.endswith(b"\n")  # a last line may just be unfinished
+
+    def finish(self) -> Marks:
+        marks = self._marks
+        for (name, parent), (start_ns, end_ns) in self._times.items():
+            times = Intervals(np.asarray(start_ns) / 1e9, np.asarray(end_ns) / 1e9)
+            marks.spans.append(Spans(name, parent, times))
+        marks.spans.sort(key=lambda spans: spans.times.start_s.min())
+        if self._damaged:
+            marks.warnings.append(f"Damaged lines of spans are left out: {self._damaged}.")
+        if OTHER_NAMES in marks.counts:
+            marks.warnings.append(
+                f"Spans beyond the first {MAX_NAMES} names are gathered under {OTHER_NAMES!r}. "
+                "Give repeated work one name, without its step number."
+            )
+        return marks
+
+    def _add_spans(self, entry: dict[str, Any]) -> None:
+        start_ns, end_ns, counts = entry["start_ns"], entry["end_ns"], entry["counts"]
+        if len(start_ns) != len(end_ns):
+            raise ValueError
+        if min(end_ns) < self._first_ns or max(start_ns) > self._last_ns:
+            inside = [
+                start <= self._last_ns and end >= self._first_ns
+                for start, end in zip(start_ns, end_ns, strict=True)
+            ]
+            if not any(inside):
+                return
+            start_ns, end_ns = _only(start_ns, inside), _only(end_ns, inside)
+            counts = {key: _only(values, inside) for key, values in counts.items()}
+        sums = {key: None if None in values else sum(values) for key, values in counts.items()}
+        new_starts, new_ends = array("d", start_ns), array("d", end_ns)
+
+        name, parent = self._admit(entry["name"]), entry["parent"]
+        kind = name, None if parent is None else self._admit(parent)
+        starts, ends = self._times.setdefault(kind, (array("d"), array("d")))
+        starts.extend(new_starts)
+        ends.extend(new_ends)
+        totals = self._marks.counts.setdefault(name, {})
+        for key, amount in sums.items():
+            so_far = totals.get(key, 0)
+            totals[key] = None if amount is None or so_far is None else so_far + amount
+        if entry.get("gpu_ahead"):
+            self._marks.gpu_ahead.add(name)
+
+    def _add_metrics(self, t_ns: int, metrics: dict[str, float | None]) -> None:
+        for name, value in metrics.items():
+            if self._logged_ns.get(name, self._first_ns) <= t_ns <= self._last_ns:
+                self._marks.metrics[name] = None if value is None else float(value)
+                self._logged_ns[name] = t_ns
+
+    def _admit(self, name: str) -> str:
+        if name not in self._names and len(self._names) >= MAX_NAMES:
+            return OTHER_NAMES
+        self._names.add(name)
+        return name
+
+
+def _only(values: list[Any], wanted: list[bool]) -> list[Any]:
+    return [value for value, keep in zip(values, wanted, strict=True) if keep]
