@@ -2,6 +2,8 @@ import json
 import os
 import shutil
 import subprocess
+import sys
+import textwrap
 from pathlib import Path
 
 import psutil
@@ -117,3 +119,22 @@ def start(tmp_path):
                 for member in [*process.children(recursive=True), process]:
                     if not is_gone(member):
                         member.kill()
+
+
+@pytest.fixture
+def script(tmp_path):
+    """Run Python source as a script with no main guard, and give it `wattlab` and `time`."""
+
+    def run(source, *, before=(sys.executable,), env=None, code=0):
+        (tmp_path / "job.py").write_text("import time, wattlab\n" + textwrap.dedent(source))
+        done = subprocess.run(
+            [*map(str, before), "job.py"],
+            env=os.environ | (env or {}),
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == code, done.stderr
+        return done
+
+    return run

@@ -17,7 +17,7 @@ from support.rapl import Sysfs
 
 import wattlab.sensors
 
-UNITS = r"_(j|w|s|celsius|percent|bytes|mhz|reasons)$"
+UNITS = r"_(j|w|s|celsius|percent|bytes|mhz|reasons|processes)$"
 TOTALS = ("energy_j", "cpu_s")
 
 
@@ -34,7 +34,7 @@ def report(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hardware")
     sysfs = Sysfs(folder / "sys")
     sysfs.zone("intel-rapl:0", "package-0")
-    (folder / "users").write_text("1 50\n")
+    (folder / "users").write_text(f"{os.getpid()} 50\n")
     env = os.environ | sysfs.perf() | build_driver(folder)
     env |= {"CUDA_VISIBLE_DEVICES": "0,1", "NVML_SIM_GPUS": "2"}
     env |= {"NVML_SIM_USERS": str(folder / "users")}
@@ -74,4 +74,4 @@ def test_lost_hardware_reads_as_missing_and_never_as_zero(sensor):
 
 
 def test_lost_hardware_is_not_polled_in_a_tight_loop(sensor):
-    assert sensor["interval_s"] >= 0.04
+    assert sensor["interval_s"] >= 0.02

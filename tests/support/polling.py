@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from wattlab.recording.poller import GOLDEN, HEARTBEAT_S, SPREAD
+from wattlab.recording.poller import HEARTBEAT_S, SPREAD
 from wattlab.timeline.series import Series
 
 
@@ -20,9 +20,10 @@ def update_times(rng, start_s, end_s, tick_s, jitter_s=0.0, drifting=False):
 
 def polled(rng, updates_s, total_j, start_s, end_s, poll_s=0.045, read_s=2e-5):
     """A counter that takes the value `total_j(t)` at each update, keeping only its changes."""
-    phases = np.arange(int((end_s - start_s) / poll_s) + 1) * GOLDEN % 1
+    phases = rng.random(int((end_s - start_s) / poll_s * 1.1) + 20)
     waits_s = poll_s * (1 + SPREAD * (2 * phases - 1)) + rng.exponential(2e-4, len(phases))
     began_s = start_s + np.r_[0, np.cumsum(np.maximum(waits_s, read_s + 0.001))]
+    began_s = began_s[: began_s.searchsorted(end_s) + 1]
     t_s = began_s + read_s
     values = total_j(updates_s[np.searchsorted(updates_s, t_s) - 1]).round(3)
     kept = np.r_[True, (np.diff(values) != 0) | (np.diff(t_s // HEARTBEAT_S) > 0)]

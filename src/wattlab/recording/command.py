@@ -71,12 +71,14 @@ def _record(launch: Launch, recorder: Recorder, job: Job) -> Summary:
     with handling((*STOP_SIGNALS, *PASSED_SIGNALS, signal.SIGWINCH), on_signal):
         launch.prepare(recorder.folder / layout.OUTPUT_LOG)
         recorder.start(cancelled=lambda: stops)
-        launch.start(job)
-        running = True
-        if stops:
-            launch.signal(stops[0])
-        outcome = launch.wait()
-        running = False
+        outcome = Outcome(None, "interrupted")
+        if not stops:
+            launch.start(job)
+            running = True
+            if stops:
+                launch.signal(stops[0])
+            outcome = launch.wait()
+            running = False
         end_s = recorder.close_window()
         if lost := launch.relay.close():
             recorder.warnings.append(f"The output log is incomplete: {lost}.")

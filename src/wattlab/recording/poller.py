@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import random
 import struct
 import threading
 import time
@@ -10,9 +11,8 @@ from collections.abc import Sequence
 
 from wattlab.sensors.base import MISSING, Sensor
 
-# Polls are spaced unevenly, by the golden ratio, so they can lock neither to the counter's tick
-# nor to the job's rhythm.
-GOLDEN = (math.sqrt(5) - 1) / 2
+# Polls are spaced at random, within this share of their interval either way, so they can lock
+# neither to the counter's tick nor to the job's rhythm.
 SPREAD = 0.8
 # An unchanged counter is still written this often, as proof that it was being read.
 HEARTBEAT_S = 0.4
@@ -58,7 +58,7 @@ class Poller:
         pack = struct.Struct(f"<{2 + len(sensor.channels)}d").pack
         ticking = sensor.timing == "ticking"
         last: Sequence[float] | None = None
-        since_s, written_s, phase = clock(), -math.inf, 0.0
+        since_s, written_s = clock(), -math.inf
         while True:
             began_s = clock()
             try:
@@ -79,8 +79,7 @@ class Poller:
                 self._changed_after_s = since_s
             last, since_s, self.read_s = values, began_s, began_s
 
-            phase = (phase + GOLDEN) % 1.0
-            wait_s = sensor.interval_s * (1 + SPREAD * (2 * phase - 1)) - (t_s - began_s)
+            wait_s = sensor.interval_s * (1 + SPREAD * (2 * random.random() - 1)) - (t_s - began_s)
             if ticking and self._finishing:
                 wait_s = FINAL_POLL_S
             self._wake.acquire(timeout=max(wait_s, 0.001))

@@ -51,7 +51,11 @@ def _energy_rows(summary: Summary, full: bool) -> Iterator[tuple[str, ...]]:
                 yield _figure_row(name, device.energy, reason=True)
     yield _figure_row("Total", energy.total, scope=False)
     if any(d.counted for d in summary.devices):  # an estimate alone is the job's share already
-        yield _figure_row("Job's share", summary.job_share.total, scope=False)
+        share = summary.job_share
+        if share.gpu.joules is not None or energy.gpu.joules is None:
+            yield _figure_row("Job's share", share.total, scope=False)
+        elif full:  # without its GPUs, the sum would pass for a small share
+            yield _figure_row("Job's share", share.gpu, reason=True)
         if summary.baseline:
             yield _figure_row("Above idle", summary.baseline.above_idle.total, scope=False)
     for device in summary.devices:

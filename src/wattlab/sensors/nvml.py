@@ -55,22 +55,29 @@ class Card:
 
 
 class EnergySensor:
-    """The board's energy counter, polled about twice in each of its usual ticks."""
+    """The board's energy counter, polled about twice in each of its ticks."""
 
     timing: Timing = "ticking"
     POLL_S = 0.045
+    QUICKEST_POLL_S = 0.02
 
     def __init__(self, name: str, uuid: str, card: Card) -> None:
         self.name = f"{name}-energy"
         self.channels: tuple[Channel, ...] = (Channel(uuid, "energy_j"),)
         self.interval_s = self.POLL_S
         self.working = False
+        self._poll_s = self.POLL_S
+        self._last_j = MISSING
         self._card = card
 
     def read(self) -> Sequence[float]:
         energy_j = self._card.number("nvmlDeviceGetTotalEnergyConsumption") / 1e3
         self.working = not math.isnan(energy_j)
-        self.interval_s = self.POLL_S if self.working else 0.5
+        # Aim for a new value at every other read, so that a quicker counter is followed too.
+        self._poll_s *= 0.98 if energy_j != self._last_j else 1.02
+        self._poll_s = min(max(self._poll_s, self.QUICKEST_POLL_S), self.POLL_S)
+        self._last_j = energy_j
+        self.interval_s = self._poll_s if self.working else 0.5
         return (energy_j,)
 
 

@@ -96,4 +96,6 @@ class ProcessTreeSensor:
 
 def _machine_busy_s() -> float:
     times = psutil.cpu_times()
-    return math.fsum(getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq"))
+    return math.fsum(
+        getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq")
+    )

@@ -18,6 +18,7 @@ MAX_RELATIVE_ERROR = 0.25
 """A state whose standard error is above this share of the mean power is not told apart."""
 TIMING_FLOOR_S = 0.002
 """No update or edge is taken to be located better than this, and no briefer state is fitted."""
+NEAR_STEPS = 4
 STEPS_PER_STATE = 1_000
 STEPS_OVERALL = 20_000
 BLOCKS = 20
@@ -93,9 +94,15 @@ def fit_power(curve: Curve, segments: Segments, occupancy: Occupancy) -> PowerFi
 
 
 def _choose_steps(curve: Curve, segments: Segments, occupancy: Occupancy) -> Ints:
-    """The steps inside the window; of a long run, an even sample that has every state."""
+    """The steps near a change of state; of a long run, a sample that has every state.
+
+    The middle of a long stretch, such as the job's start-up, says little about the power of the
+    same state's brief returns, and needs no dividing itself.
+    """
     t_s = curve.t_s
     usable = curve.known & (t_s[:-1] >= segments.edges_s[0]) & (t_s[1:] <= segments.edges_s[-1])
+    mixed = np.diff(segments.edges_s[1:-1].searchsorted(t_s)) > 0
+    usable &= np.convolve(mixed, np.ones(2 * NEAR_STEPS + 1))[NEAR_STEPS:-NEAR_STEPS] > 0
     steps = np.flatnonzero(usable)
     if len(steps) <= STEPS_OVERALL:
         return steps

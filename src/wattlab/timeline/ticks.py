@@ -39,9 +39,12 @@ def find_updates(series: Series) -> Updates | None:
     low_s, high_s = series.since_s[new], series.t_s[new]
     held_s = low_s - np.r_[series.t_s[0], high_s[:-1]]  # each old value lasted at least this long
 
-    tick_s = _find_tick(low_s, high_s, held_s)
+    tick_s, countable = _find_tick(low_s, high_s, held_s)
     if tick_s is not None:
-        low_s, high_s, tick_s = _narrow(low_s, high_s, tick_s)
+        # A read shows the latest update, however long ago the previous read was.
+        low_s = np.where(high_s - low_s > 1.05 * tick_s, high_s - tick_s, low_s)
+        if countable:
+            low_s, high_s, tick_s = _narrow(low_s, high_s, tick_s)
     elif len(new) > 1:
         low_s = high_s
     # The first value was already there when polling began.
@@ -55,34 +58,31 @@ def find_updates(series: Series) -> Updates | None:
     return Updates(t_s, np.r_[slack_s[0], slack_s], values, tick_s)
 
 
-def _find_tick(low_s: Floats, high_s: Floats, held_s: Floats) -> float | None:
-    if len(low_s) < 2 or held_s.max() <= 0:
-        return None
+def _find_tick(low_s: Floats, high_s: Floats, held_s: Floats) -> tuple[float | None, bool]:
+    """The tick's length, and whether that is sure enough to count ticks by."""
     low_s, high_s, held_s = low_s[:RHYTHM_SAMPLE], high_s[:RHYTHM_SAMPLE], held_s[:RHYTHM_SAMPLE]
+    if len(low_s) < 2 or held_s.max() <= 0:
+        return None, False
     middle_s = (low_s + high_s) / 2
     gaps_s = np.diff(middle_s)
     gap_s = float(gaps_s[gaps_s <= 2 * np.median(gaps_s)].mean())
-    slow = np.mean(held_s > 0) > 0.6  # most values are read twice, so few are missed
+    slow = bool(np.mean(held_s[1:] > 0) > 0.7)  # most values are read twice, so few are missed
     guess_s = gap_s if slow else min(float(held_s.max()), gap_s)
-    if guess_s <= 0:
-        return None
 
-    span_s = middle_s[-1] - middle_s[0]
-    lowest_hz, highest_hz = 0.75 / guess_s, 1.25 / guess_s
-    hz = np.linspace(
-        lowest_hz, highest_hz, int(min(8 * span_s * (highest_hz - lowest_hz), 4000)) + 2
-    )
-    weights = np.sinc(np.minimum((high_s - low_s) / guess_s, 1.0))  # wide brackets say nothing
-    peaks = np.abs(np.exp(2j * np.pi * np.outer(hz, middle_s - middle_s[0])) @ weights)
-    clear = peaks.max() > CLEAR_PEAK * max(float(np.linalg.norm(weights)), 1e-9)
-    return float(1 / hz[peaks.argmax()]) if clear else guess_s
+    # A narrow bracket says where in the cycle an update falls, and a long hold where it does not.
+    places_s = np.r_[middle_s, low_s - held_s / 2] - middle_s[0]
+    fractions = np.clip(np.r_[high_s - low_s, guess_s - held_s] / guess_s, 0.0, 1.0)
+    weights = np.sinc(fractions) * np.repeat([1, -1], len(low_s))
+    candidates = int(min(4 * (middle_s[-1] - middle_s[0]) / guess_s, 4000)) + 2
+    hz = np.linspace(0.75 / guess_s, 1.25 / guess_s, candidates)
+    peaks = np.abs(np.exp(2j * np.pi * np.outer(hz, places_s)) @ weights)
+    if peaks.max() > CLEAR_PEAK * max(float(np.linalg.norm(weights)), 1e-9):
+        return float(1 / hz[peaks.argmax()]), True
+    return guess_s, slow
 
 
 def _narrow(low_s: Floats, high_s: Floats, tick_s: float) -> tuple[Floats, Floats, float]:
-    width_s = high_s - low_s
-    # A read shows the latest update, however long ago the previous read was.
-    low_s = np.where(width_s > 1.2 * tick_s, high_s - tick_s, low_s)
-    middle_s = (low_s + high_s) / 2
+    width_s, middle_s = high_s - low_s, (low_s + high_s) / 2
     sharp = width_s < tick_s / 2  # narrow enough to count the ticks between two of them
     if sharp.sum() < max(4, len(sharp) / 50):
         return low_s, high_s, tick_s

@@ -1,0 +1,87 @@
+"""The job's share, energy above idle, and `doctor --validate`."""
+
+import json
+import os
+import signal
+import time
+
+import pytest
+from support.gpu import Wave, steady, uuid
+from support.processes import WATTLAB, python, wait_until
+from support.rapl import drawing
+
+
+def test_beside_a_busy_neighbour_the_cpu_is_shared_by_cpu_time(measured, start, sysfs):
+    neighbour = start(*python("while True: pass"))
+    job = python("import time\nwhile time.process_time() < 1.5: pass")
+    with drawing({sysfs.zone("intel-rapl:0", "package-0"): 80}):
+        summary = measured(*job, env=sysfs.env)
+    neighbour.kill()
+    whole, share = summary["energy"]["cpu"], summary["job_share"]["cpu"]
+    assert (whole["method"], whole["scope"]) == ("counter", "package")
+    assert (share["method"], share["scope"]) == ("apportioned", "job")
+    own, others = summary["process"]["cpu_avg_percent"], summary["others"]["cpu_avg_percent"]
+    assert others > 0.6 * own
+    assert share["joules"] / whole["joules"] == pytest.approx(own / (own + others), abs=0.06)
+    assert any("Other processes were using the CPU" in warning for warning in summary["warnings"])
+
+
+@pytest.mark.parametrize(("others_percent", "expected"), [(20, 0.75), (0, 1.0)])
+def test_the_gpu_is_shared_by_each_process_use(
+    measured, sim_gpu, tmp_path, others_percent, expected
+):
+    users = tmp_path / "users"
+    job = f"printf '%s 60\\n{os.getpid()} {others_percent}\\n' $$ >new; sleep 0.6; mv new users; sleep 3"
+    summary = measured("sh", "-c", job, env=sim_gpu | {"NVML_SIM_USERS": str(users)})
+    share = summary["job_share"]["gpu"]
+    assert share["joules"] == pytest.approx(expected * summary["energy"]["gpu"]["joules"])
+    assert (share["method"], share["scope"]) == ("apportioned", "job")
+    assert any("using the GPU" in warning for warning in summary["warnings"]) == bool(
+        others_percent
+    )
+
+
+def test_a_driver_that_does_not_say_gives_no_share(measured, sim_gpu, wattlab):
+    share = measured("sleep", "0.5", env=sim_gpu)["job_share"]
+    assert share["gpu"]["joules"] is None
+    assert "gpu" in share["total"]["missing"]
+    assert "does not say which processes" in wattlab("show", "run").stdout
+
+
+def test_energy_above_idle(measured, sim_gpu):
+    # A wave so slow that it rises once: after the baseline, and before the job ends.
+    rises_s = time.monotonic() + 6
+    wave = Wave(period_s=rises_s, high_s=min(60, rises_s / 2))
+    job = python(f"import time; time.sleep({rises_s} + 1 - time.monotonic())")
+    summary = measured(*job, env=sim_gpu | wave.env(), options=["--baseline", "1.5"])
+    baseline = summary["baseline"]
+    assert (baseline["duration_s"], baseline["cpu_w"]) == (pytest.approx(1.5), None)
+    assert baseline["gpu_w"] == pytest.approx(100, rel=0.05)
+    assert summary["duration_s"] < 5.5
+    above = baseline["above_idle"]
+    assert above["gpu"]["joules"] == pytest.approx(300, abs=60)
+    assert (above["gpu"]["method"], above["cpu"]) == ("apportioned", summary["energy"]["cpu"])
+
+
+def test_ctrl_c_during_the_baseline_never_starts_the_job(start, show, tmp_path):
+    process = start(WATTLAB, "run", "-o", "run", "--baseline", "600", "touch", "ran")
+    wait_until((tmp_path / "run/run.json").exists)
+    process.send_signal(signal.SIGINT)
+    assert process.wait() == 130
+    assert (show()["status"], show()["baseline"]) == ("interrupted", None)
+    assert not (tmp_path / "ran").exists()
+
+
+def test_validate_compares_every_method(wattlab, sysfs, sim_gpu):
+    env = sysfs.perf() | sim_gpu | steady(200).env()
+    env |= {"NVML_SIM_TICK_MS": "130", "NVML_SIM_CALL_US": "3000", "NVML_SIM_COUNTER_SCALE": "0.8"}
+    with drawing({sysfs.zone("intel-rapl:0", "package-0"): 50}):
+        found = json.loads(wattlab("doctor", "--validate", "--json", env=env).stdout)["validation"]
+    differences = {
+        pair["other_method"]: pair["difference_percent"] for pair in found["comparisons"]
+    }
+    assert set(differences) == {"perf", "estimated", "integrated"}
+    assert (differences["perf"], differences["integrated"]) == pytest.approx((-20, 25), abs=2)
+    assert found["tick_s"] == {uuid(0): pytest.approx(0.13, rel=0.02)}
+    assert found["sampler"]["read_s"]["gpu0-energy"] >= 0.003
+    assert found["sampler"]["cpu_percent"] > 0
