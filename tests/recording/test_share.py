@@ -31,7 +31,8 @@ def test_the_gpu_is_shared_by_each_process_use(
     measured, sim_gpu, tmp_path, others_percent, expected
 ):
     users = tmp_path / "users"
-    job = f"printf '%s 60\\n{os.getpid()} {others_percent}\\n' $$ >new; sleep 0.6; mv new users; sleep 3"
+    listing = f"printf '%s 60\\n{os.getpid()} {others_percent}\\n' $$ >new"
+    job = f"{listing}; sleep 0.6; mv new users; sleep 3"
     summary = measured("sh", "-c", job, env=sim_gpu | {"NVML_SIM_USERS": str(users)})
     share = summary["job_share"]["gpu"]
     assert share["joules"] == pytest.approx(expected * summary["energy"]["gpu"]["joules"])

@@ -148,7 +148,7 @@ def _solve(design_s: Floats, energy_j: Floats) -> Floats:
         from scipy.optimize import nnls  # slow to import, and otherwise gives the same answer
 
         orthogonal, triangle = np.linalg.qr(design_s)
-        power_w = nnls(triangle, orthogonal.T @ energy_j, maxiter=100 * len(power_w))[0]
+        power_w[:] = nnls(triangle, orthogonal.T @ energy_j, maxiter=100 * len(power_w))[0]
     return power_w
 
 
