@@ -10,7 +10,7 @@ from pathlib import Path
 from wattlab.errors import WattlabError
 from wattlab.recording import ranks, sink
 from wattlab.recording.checks import require_measured
-from wattlab.recording.recorder import Options, Recorder
+from wattlab.recording.recorder import NEVER_STARTED, Options, Recorder
 from wattlab.schema.record import Ending, Status
 from wattlab.schema.summary import Summary
 from wattlab.sensors.target import Target
@@ -47,15 +47,22 @@ class OwnBlock:
         try:
             self._recorder.start()
         except BaseException:
-            self._recorder.sampler.close()
+            # Without an ending, the record would pass for running for as long as a notebook lives.
+            with contextlib.closing(self._recorder.sampler):
+                if NEVER_STARTED in self._recorder.warnings:
+                    self._recorder.stop(self._recorder.close_window(), "interrupted")
             raise
         self._start_cpu_s = time.process_time()
         self._sink = _publish(self._recorder.host_folder)
 
     def end(self, status: Status, exit_code: int | None) -> Summary:
         recorder = self._recorder
-        if status == "completed" and not ranks.wait_for_others(recorder.host_folder):
-            recorder.warnings.append("Some ranks were still working when the recording ended.")
+        try:
+            if status == "completed" and not ranks.wait_for_others(recorder.host_folder):
+                recorder.warnings.append("Some ranks were still working when the recording ended.")
+        except BaseException:
+            self.end("interrupted", None)
+            raise
         cpu_time_s = time.process_time() - self._start_cpu_s
         end_s = recorder.close_window()
         if lost := _withdraw(self._sink):

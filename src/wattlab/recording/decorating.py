@@ -23,9 +23,28 @@ def decorate(function: F, context: Callable[[], AbstractContextManager[Any]]) ->
         with context():
             return (yield from function(*args, **kwargs))
 
+    async def await_items(*args: Any, **kwargs: Any) -> Any:
+        with context():
+            items = function(*args, **kwargs)
+            resume, value = items.asend, None
+            while True:
+                try:
+                    item = await resume(value)
+                except StopAsyncIteration:
+                    return
+                try:
+                    resume, value = items.asend, (yield item)
+                except GeneratorExit:
+                    await items.aclose()
+                    raise
+                except BaseException as error:  # noqa: BLE001 - the generator's own to handle
+                    resume, value = items.athrow, error
+
     wrapper: Callable[..., Any] = call
     if inspect.iscoroutinefunction(function):
         wrapper = await_call
     elif inspect.isgeneratorfunction(function):
         wrapper = iterate
+    elif inspect.isasyncgenfunction(function):
+        wrapper = await_items
     return cast(F, functools.wraps(function)(wrapper))

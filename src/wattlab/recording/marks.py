@@ -1,7 +1,9 @@
 """`span` and `log`: what a job calls. They read the clock, and never a sensor."""
 
+import sys
 from collections.abc import Callable
 from contextvars import ContextVar
+from threading import get_ident
 from time import monotonic_ns
 from typing import Any, Self, SupportsFloat, TypeVar
 
@@ -22,27 +24,37 @@ class span:
     recording, a span does nothing.
     """
 
-    __slots__ = ("_counts", "_name", "_parent", "_start_ns", "_sync")
+    __slots__ = ("_copies", "_counts", "_given", "_name", "_parent", "_start_ns", "_sync")
 
     def __init__(
         self, name: str, /, *, sync: bool | Callable[[], object] = False, **counts: SupportsFloat
     ) -> None:
         self._name = name if type(name) is str else str(name)
         self._sync = sync
-        self._counts = counts
+        self._given = self._counts = counts
+        self._start_ns = 0
+        # Where this object is entered while it is open, a copy stands in for it.
+        self._copies: dict[object, list[Self]] = {}
 
     def add(self, **counts: SupportsFloat) -> None:
         """Add counts that are known only once the work is under way."""
+        if self._copies and (copies := self._copies.get(_strand())):
+            return copies[-1].add(**counts)
         so_far: dict[str, Any] = self._counts
         more = {
             key: so_far[key] + value if key in so_far else value for key, value in counts.items()
         }
         self._counts = so_far | more
+        return None
 
     def __enter__(self) -> Self:
         if sink.current is None:
-            self._start_ns = 0
             return self
+        if self._start_ns or self._copies:
+            copy = type(self)(self._name, sync=self._sync, **self._given).__enter__()
+            self._copies.setdefault(_strand(), []).append(copy)
+            return copy
+        self._start_ns = -1  # taken, before any call lets another thread in
         self._parent: str | None = _enclosing.get()
         _enclosing.set(self._name)
         if self._sync:
@@ -51,23 +63,21 @@ class span:
         return self
 
     def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        if self._copies and (copies := self._copies.get(strand := _strand())):
+            copies.pop().__exit__(kind, error, traceback)
+            if not copies:
+                del self._copies[strand]
+            return
+        counts, self._counts = self._counts, self._given
         if not self._start_ns:
             return
-        _enclosing.set(self._parent)
+        parent, start_ns, self._start_ns = self._parent, self._start_ns, 0
+        _enclosing.set(parent)
         if self._sync and kind is None:  # after a CUDA error, waiting would raise another
             synchronise(self._sync)
         if (target := sink.current) is not None:
             synchronised = self._sync is not False
-            target.put(
-                (
-                    self._name,
-                    self._parent,
-                    self._start_ns,
-                    monotonic_ns(),
-                    self._counts,
-                    synchronised,
-                )
-            )
+            target.put((self._name, parent, start_ns, monotonic_ns(), counts, synchronised))
 
     def __call__(self, function: F) -> F:
         return decorate(function, lambda: span(self._name, sync=self._sync, **self._counts))
@@ -77,6 +87,14 @@ def log(**metrics: SupportsFloat) -> None:
     """Record numbers such as `accuracy=0.97`. The summary keeps the last value of each name."""
     if (target := sink.current) is not None:
         target.log(metrics)
+
+
+def _strand() -> object:
+    """The asyncio task that is running, or else the thread."""
+    try:
+        return sys.modules["asyncio"].current_task() or get_ident()
+    except (KeyError, AttributeError, RuntimeError):
+        return get_ident()
 
 
 def synchronise(how: bool | Callable[[], object] = True) -> None:

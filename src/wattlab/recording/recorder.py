@@ -17,6 +17,8 @@ from wattlab.store import layout
 from wattlab.store.documents import write_document
 from wattlab.store.liveness import identify
 
+NEVER_STARTED = "The run was stopped during its baseline, so the job never started."
+
 
 @dataclass(frozen=True)
 class Options:
@@ -70,16 +72,20 @@ class Recorder:
         )
         self._save_host()
         self._save(lambda: write_document(self.folder / layout.MANIFEST, self._manifest))
-        while (left_s := due_s - time.monotonic()) > 0:
-            if cancelled():
+        try:
+            while (left_s := due_s - time.monotonic()) > 0 and not cancelled():
+                time.sleep(min(left_s, 0.1))
+        finally:
+            self._host = replace(self._host, start_s=time.monotonic())
+            if self._host.start_s < due_s:
                 self._host = replace(self._host, baseline=None)
-                break
-            time.sleep(min(left_s, 0.1))
-        self._host = replace(self._host, start_s=time.monotonic())
+                self.warnings.append(NEVER_STARTED)
         self.sampler.mark()
 
     def close_window(self) -> float:
         """Read the counters at the job's end, and return the time of that end."""
+        if NEVER_STARTED in self.warnings:
+            return self._host.start_s  # no time, so no energy that could pass for the job's
         self.sampler.mark()
         return time.monotonic()
 
@@ -90,15 +96,17 @@ class Recorder:
         exit_code: int | None = None,
         cpu_time_s: float | None = None,
     ) -> Summary:
-        warnings, cost = self.sampler.stop()
-        self.warnings += warnings
-        ending = Ending(status, end_s, exit_code, cpu_time_s, tuple(self.warnings), cost)
-        self._host = replace(self._host, ending=ending)
-        self._save_host()
-
-        # These load NumPy, which a job that measures itself may want to set up in its own way.
-        from wattlab.recording.results import save_results, work_out
-        from wattlab.store.record import Record
+        self.sampler.stop()
+        try:
+            # These load NumPy, which a job that measures itself may want to set up in its own way.
+            from wattlab.recording.results import save_results, work_out
+            from wattlab.store.record import Record
+        finally:
+            warnings, cost = self.sampler.report()
+            self.warnings += warnings
+            ending = Ending(status, end_s, exit_code, cpu_time_s, tuple(self.warnings), cost)
+            self._host = replace(self._host, ending=ending)
+            self._save_host()
 
         results = work_out(Record(self.folder, self._manifest, self._host, ending))
         self._save(lambda: save_results(results))

@@ -25,6 +25,8 @@ from wattlab.timeline.channel import JOB
 from wattlab.timeline.curve import Curve
 from wattlab.timeline.series import Window
 
+COVERAGE_SLACK = 0.01
+
 
 @dataclass(frozen=True)
 class Results:
@@ -49,11 +51,37 @@ def load(path: Path | str, *, rebuild: bool = False) -> Summary:
                 raise
     results = work_out(open_record(folder))
     if rebuild and results.summary.status != "running":
+        _refuse_loss(folder / layout.SUMMARY, results.summary)
         try:
             save_results(results)
         except OSError as error:
             raise WattlabError(f"Cannot write to {folder}: {error.strerror}.") from error
     return results.summary
+
+
+def _refuse_loss(path: Path, rebuilt: Summary) -> None:
+    """Once readings or spans have been deleted or cut short, the summary is all that is left."""
+    try:
+        saved = read_document(path, Summary, RUN_FORMAT)
+    except WattlabError:
+        return
+    now = {device.id: device.energy for device in rebuilt.devices}
+    lost = [
+        device.name
+        for device in saved.devices
+        if (energy := now.get(device.id))
+        and (
+            (energy.coverage or 0.0) < (device.energy.coverage or 0.0) - COVERAGE_SLACK
+            or (energy.method == "integrated" and device.energy.method == "counter")
+        )
+    ]
+    if sum(s.count for s in rebuilt.spans.values()) < sum(s.count for s in saved.spans.values()):
+        lost.append("the spans")
+    if lost:
+        raise WattlabError(
+            f"{path} says more about {lost[0]} than is left under {layout.HOSTS}/, so it is kept. "
+            "Restore the raw files, or move the summary away to rebuild from what is left."
+        )
 
 
 def save_results(results: Results) -> None:

@@ -42,7 +42,7 @@ def describe_spans(summary: Summary, *, full: bool) -> list[str]:
     for name, span in shown:
         energy = span.energy.gpu if has_gpu else span.energy.cpu
         if energy.method == "apportioned" and energy.reason:
-            by_reason.setdefault(energy.reason, []).append(name)
+            by_reason.setdefault(energy.reason, []).append(name.replace("\n", r"\n"))
     return lines + [f"  {', '.join(names)}: {reason}." for reason, names in by_reason.items()]
 
 

@@ -70,6 +70,9 @@ class _Reader:
         marks.spans.sort(key=lambda spans: spans.times.start_s.min())
         if self._damaged:
             marks.warnings.append(f"Damaged lines of spans are left out: {self._damaged}.")
+        if unended := sorted(self._names - marks.counts.keys()):
+            names = ", ".join(map(repr, unended[:10]))
+            marks.warnings.append(f"These spans had not ended, and are left out: {names}.")
         if OTHER_NAMES in marks.counts:
             marks.warnings.append(
                 f"Spans beyond the first {MAX_NAMES} names are gathered under {OTHER_NAMES!r}. "

@@ -10,6 +10,9 @@ from wattlab.timeline.channel import Channel
 from wattlab.timeline.series import EMPTY, Floats, Series
 
 MAX_HEADER_BYTES = 2**20
+# A row with a time past the one, or a read longer than the other, is not a reading.
+MAX_UPTIME_S = 2e9
+MAX_READ_S = 86_400.0
 
 
 class Readings:
@@ -48,11 +51,21 @@ class Readings:
             width = 2 + len(channels)
             numbers = np.fromfile(path, dtype="<f8", offset=offset)
             rows = numbers[: len(numbers) // width * width].reshape(-1, width)
-            # A crash can leave half a row, or a stretch of zeros, at the end.
-            t_s = np.nan_to_num(rows[:, 1], posinf=0.0)
+            # A crash can leave half a row, or a stretch of zeros or of stale bytes, at the end.
+            t_s = _plausible_times(rows)
             rising = t_s > np.r_[0.0, np.maximum.accumulate(t_s)[:-1]]
             self._loaded = path, rows if rising.all() else rows[rising]
         return self._loaded[1]
+
+
+def _plausible_times(rows: Floats) -> Floats:
+    """Each row's time, or 0 where its two times cannot be those of a read."""
+    since_s, t_s = rows[:, 0], rows[:, 1]
+    with np.errstate(all="ignore"):
+        plausible = (since_s <= t_s) & (t_s - since_s < MAX_READ_S) & (t_s < MAX_UPTIME_S)
+        if plausible.any():
+            plausible &= since_s >= since_s[np.argmax(plausible)]
+    return np.where(plausible, t_s, 0.0)
 
 
 def _header(path: Path) -> tuple[list[Channel], int] | None:

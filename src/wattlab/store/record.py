@@ -29,7 +29,10 @@ class Record:
 def open_record(folder: Path) -> Record:
     manifest, host = read_description(folder)
     host_folder = layout.host_folder(folder, host.machine.name)
-    return Record(folder, manifest, host, host.ending or _ending_so_far(host, host_folder))
+    ending = host.ending or _ending_so_far(host, host_folder)
+    if ending.end_s <= host.start_s:  # the baseline is not over, or never was
+        host = replace(host, baseline=None)
+    return Record(folder, manifest, host, ending)
 
 
 def read_description(folder: Path) -> tuple[Manifest, Host]:

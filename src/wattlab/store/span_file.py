@@ -12,6 +12,8 @@ from wattlab.store import layout
 from wattlab.store.append import AppendFile
 
 MAX_NAME_CHARACTERS = 200
+# Far above any count of FLOPs, and so far below a float's limit that no sum overflows.
+MAX_COUNT = 1e100
 
 # Name, parent's name, start and end in monotonic nanoseconds, counts, whether the GPU was awaited.
 Stamp = tuple[str, str | None, int, int, Mapping[str, Any], bool]
@@ -56,14 +58,15 @@ class SpanFile:
         return self._file.close()
 
     def _numbers(self, name: str, values: list[Any]) -> list[Any]:
-        if set(map(type, values)) == {int}:
+        if set(map(type, values)) == {int} and max(values) < MAX_COUNT and min(values) > -MAX_COUNT:
             return values
-        return [self._number(name, value) for value in values]
+        numbers = (self._number(name, value) for value in values)
+        return [n if n is not None and abs(n) < MAX_COUNT else None for n in numbers]
 
     def _number(self, name: str, value: Any) -> float | None:
         try:
             number = float(value)
-        except (TypeError, ValueError, OverflowError, RuntimeError):  # the last is PyTorch's
+        except Exception:  # noqa: BLE001 - any library's error, which must not cost the record
             self.warn(f"{name!r} was given a {type(value).__name__} that is not one number.")
             return None
         return number if math.isfinite(number) else None
