@@ -1,5 +1,7 @@
 """The `wattlab` command."""
 
+import contextlib
+import gc
 import io
 import sys
 from typing import Annotated
@@ -12,6 +14,7 @@ from wattlab.cli.run import run
 from wattlab.cli.show import show
 from wattlab.cli.study import study
 from wattlab.errors import WattlabError
+from wattlab.recording.sampler_link import head_start
 from wattlab.report.text import plain
 
 app = typer.Typer(
@@ -48,8 +51,12 @@ def _options(
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a user's characters
         sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # imports make many objects and next to no garbage
     try:
-        app(prog_name="wattlab")
+        with head_start() if sys.argv[1:2] == ["run"] else contextlib.nullcontext():
+            app(prog_name="wattlab")
     except WattlabError as error:
         print(f"wattlab: {plain(str(error))}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # spares the interpreter a last search for garbage

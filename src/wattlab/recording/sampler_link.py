@@ -2,6 +2,9 @@
 
 import contextlib
 import subprocess
+import sys
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -11,16 +14,37 @@ from wattlab.sensors.target import OPEN_TIMEOUT_S, Target
 
 ANSWER_S = 10.0
 
+_spare: list[tuple["subprocess.Popen[bytes]", Connection]] = []
+
+
+@contextlib.contextmanager
+def head_start() -> Iterator[None]:
+    """Let the next sampler's process load its code while the caller is still loading its own."""
+    if sys.stdin and sys.stdout and sys.stderr:  # or its socket would take a closed one's place
+        _spare.append(_start())
+    try:
+        yield
+    finally:
+        while _spare:
+            process, connection = _spare.pop()
+            connection.close()
+            process.kill()
+            process.wait()
+
+
+def _start() -> tuple["subprocess.Popen[bytes]", Connection]:
+    return start_helper(
+        "wattlab.recording.sampler",
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
+    )
+
 
 class Sampler:
     def __init__(self, target: Target) -> None:
-        self._process, self._connection = start_helper(
-            "wattlab.recording.sampler",
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            stderr=subprocess.DEVNULL,
-            start_new_session=True,  # out of reach of Ctrl-C and Ctrl-Z
-        )
+        self._process, self._connection = _spare.pop() if _spare else _start()
         self.pid = self._process.pid
         self._send(target)
 
@@ -42,9 +66,12 @@ class Sampler:
         self._send("mark")
         self._receive(ANSWER_S)
 
-    def stop(self) -> tuple[list[str], SamplerCost | None]:
-        """Take the last readings. Returns the sampler's warnings, and what it cost."""
+    def stop(self) -> None:
+        """Ask for the last readings, which takes until a GPU counter's next tick."""
         self._send("stop")
+
+    def report(self) -> tuple[list[str], SamplerCost | None]:
+        """Wait for the last readings. Returns the sampler's warnings, and what it cost."""
         report = self._receive(ANSWER_S)
         self.close()
         return report or (["The sampler ended early, so readings are missing."], None)
