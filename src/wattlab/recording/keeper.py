@@ -145,7 +145,8 @@ class _Tree:
             return
         self._stop_signal, self._stopped = signum, why
         self._kill_at_s = time.monotonic() + self._job.grace_s
-        for process in self._living():
+        # The root goes first, or it might see its children end and exit as if all were well.
+        for process in sorted(self._living(), key=lambda p: p.pid != self._root_pid):
             with contextlib.suppress(OSError):
                 if not (group_has_it and os.getpgid(process.pid) == os.getpgrp()):
                     os.kill(process.pid, signum)
