@@ -160,3 +160,34 @@ def test_rebuilding_keeps_a_summary_that_has_outlived_its_readings(measured, sim
     with pytest.raises(wattlab.WattlabError, match="so it is kept"):
         wattlab.load(tmp_path / "run", rebuild=True)
     assert wattlab.load(tmp_path / "run").energy.gpu.joules == saved["energy"]["gpu"]["joules"]
+
+
+def test_generators_that_end_out_of_order_leave_no_parent_behind(tmp_path):
+    def items():
+        yield 1
+
+    first, second = wattlab.span("first")(items), wattlab.span("second")(items)
+    with wattlab.measure(tmp_path / "run") as run, wattlab.span("epoch"):
+        list(zip(first(), second(), strict=True))
+        with wattlab.span("later"):
+            pass
+    assert run.summary.spans["later"].parents == ("epoch",)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells a fork afterwards")
+def test_a_forked_child_may_be_the_first_to_use_a_span(script, show):
+    source = """
+        import os
+        if not os.fork():
+            with wattlab.span("child"): pass
+            os._exit(0)
+        os.wait()
+    """
+    script(source, before=(WATTLAB, "run", "-o", "run", sys.executable))
+    assert show()["spans"]["child"]["count"] == 1
+
+
+def test_a_block_that_outlives_the_recording_it_joined_says_so(tmp_path):
+    with wattlab.measure(tmp_path / "run"):
+        late = wattlab.measure().start()
+    assert any("before this block did" in warning for warning in late.stop().warnings)

@@ -94,15 +94,26 @@ class JoinedBlock:
 
         options = self._options
         note = f"This is a part of the recording in {self._folder}, and is counted there too."
+        notes = [note]
+        if (wider := self._wider_ending()) and wider.end_s < end_s:
+            notes.append(
+                f"That recording ended {end_s - wider.end_s:.3g} s before this block did, and the "
+                "rest is not measured. Put one `measure` around all the work, or use `wattlab run`."
+            )
         watts = options.watts_per_thread or self._manifest.watts_per_thread
         part = Record(
             self._folder,
             manifest=replace(self._manifest, watts_per_thread=watts),
             host=replace(self._host, start_s=self._start_s),
-            ending=Ending(status, end_s, exit_code, warnings=(note,)),
+            ending=Ending(status, end_s, exit_code, warnings=tuple(notes)),
         )
         summary = work_out(part).summary
         return summary if options.folder is None else self._save(summary, Path(options.folder))
+
+    def _wider_ending(self) -> Ending | None:
+        with contextlib.suppress(WattlabError):
+            return read_description(self._folder)[1].ending
+        return None
 
     def _await_readings(self, end_s: float) -> None:
         """Until every sensor has been written down since a tick after the end."""

@@ -12,7 +12,8 @@ from wattlab.recording.decorating import decorate
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-_enclosing: ContextVar[str | None] = ContextVar("wattlab_span", default=None)
+# The innermost span, as [its name, or None once it has ended; the same for the one around it].
+_enclosing: ContextVar[list[Any] | None] = ContextVar("wattlab_span", default=None)
 
 
 class span:
@@ -24,7 +25,7 @@ class span:
     recording, a span does nothing.
     """
 
-    __slots__ = ("_copies", "_counts", "_given", "_name", "_parent", "_start_ns", "_sync")
+    __slots__ = ("_copies", "_counts", "_given", "_link", "_name", "_parent", "_start_ns", "_sync")
 
     def __init__(
         self, name: str, /, *, sync: bool | Callable[[], object] = False, **counts: SupportsFloat
@@ -55,8 +56,12 @@ class span:
             self._copies.setdefault(_strand(), []).append(copy)
             return copy
         self._start_ns = -1  # taken, before any call lets another thread in
-        self._parent: str | None = _enclosing.get()
-        _enclosing.set(self._name)
+        outer = _enclosing.get()
+        while outer and outer[0] is None:  # generators and tasks can end out of order
+            outer = outer[1]
+        self._parent: str | None = outer[0] if outer else None
+        self._link: list[Any] = [self._name, outer]
+        _enclosing.set(self._link)
         if self._sync:
             synchronise(self._sync)
         self._start_ns = monotonic_ns()
@@ -71,8 +76,8 @@ class span:
         counts, self._counts = self._counts, self._given
         if not self._start_ns:
             return
+        self._link[0] = None
         parent, start_ns, self._start_ns = self._parent, self._start_ns, 0
-        _enclosing.set(parent)
         if self._sync and kind is None:  # after a CUDA error, waiting would raise another
             synchronise(self._sync)
         if (target := sink.current) is not None:

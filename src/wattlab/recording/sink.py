@@ -14,6 +14,7 @@ from wattlab.store import layout
 from wattlab.store.span_file import SpanFile, Stamp
 
 FLUSH_S = 0.2
+PF_FORKNOEXEC = 0x40
 
 
 class Sink:
@@ -114,7 +115,16 @@ def _inherit() -> None:
     process = sys.modules.get("multiprocessing.process")
     # While a spawned worker imports the main script, it has its name but not yet its parent.
     worker = process is not None and process.current_process().name != "MainProcess"
-    open_sink(host_folder, worker=worker)
+    open_sink(host_folder, worker=worker or _was_forked())
+
+
+def _was_forked() -> bool:
+    """Linux can tell, though this module was not yet loaded at the fork."""
+    try:
+        flags = Path("/proc/self/stat").read_bytes().rpartition(b")")[2].split()[6]
+        return bool(int(flags) & PF_FORKNOEXEC)
+    except (OSError, IndexError, ValueError):
+        return False
 
 
 def _after_fork() -> None:
