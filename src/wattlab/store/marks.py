@@ -52,7 +52,7 @@ class _Reader:
 
     def add(self, line: bytes) -> None:
         try:
-            entry = json.loads(line)
+            entry = json.loads(line.decode())
             if "name" in entry:
                 self._add_spans(entry)
             elif "metrics" in entry:
@@ -98,7 +98,9 @@ class _Reader:
 
         name, parent = self._admit(entry["name"]), entry["parent"]
         kind = name, None if parent is None else self._admit(parent)
-        starts, ends = self._times.setdefault(kind, (array("d"), array("d")))
+        if kind not in self._times:
+            self._times[kind] = array("d"), array("d")
+        starts, ends = self._times[kind]
         starts.extend(new_starts)
         ends.extend(new_ends)
         totals = self._marks.counts.setdefault(name, {})

@@ -4,7 +4,9 @@ import json
 import math
 import os
 import time
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
@@ -28,12 +30,13 @@ class SpanFile:
         self._warned: set[str] = set()
 
     def write_spans(self, stamps: Iterable[Stamp], *, gpu_in_use: bool) -> None:
-        kinds: dict[tuple[Any, ...], list[Stamp]] = {}
+        kinds: dict[tuple[Any, ...], list[Stamp]] = defaultdict(list)
         for stamp in stamps:
-            kinds.setdefault((stamp[0], stamp[1], stamp[5], *stamp[4]), []).append(stamp)
+            kinds[stamp[0], stamp[1], stamp[5], tuple(stamp[4])].append(stamp)
         lines = []
-        for (name, parent, synchronised, *keys), batch in kinds.items():
-            _, _, start_ns, end_ns, counts, _ = zip(*batch, strict=True)
+        for (name, parent, synchronised, keys), batch in kinds.items():
+            # `zip(*batch)` would make an iterator per span, and so set off the job's collector.
+            start_ns, end_ns, counts = (list(map(itemgetter(n), batch)) for n in (2, 3, 4))
             line = {
                 "name": name[:MAX_NAME_CHARACTERS],
                 "parent": parent and parent[:MAX_NAME_CHARACTERS],

@@ -109,7 +109,7 @@ def _choose_steps(curve: Curve, segments: Segments, occupancy: Occupancy) -> Int
     chosen = [steps[_spread(len(steps), STEPS_OVERALL)]]
     for starts_s in occupancy.starts_s:
         chosen.append(t_s.searchsorted(starts_s[_spread(len(starts_s), STEPS_PER_STATE)]) - 1)
-    return np.intersect1d(np.concatenate(chosen), steps)
+    return steps[np.isin(steps, np.concatenate(chosen), kind="table")]
 
 
 def _spread(count: int, most: int) -> Ints:
