@@ -1,3 +1,4 @@
+import functools
 import json
 import os
 import shutil
@@ -9,6 +10,7 @@ from pathlib import Path
 import psutil
 import pytest
 from hypothesis import settings
+from support import studies
 from support.gpu import build_driver
 from support.processes import WATTLAB, is_gone
 from support.rapl import Sysfs
@@ -138,3 +140,9 @@ def script(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def write_study(tmp_path):
+    """Write a script and a study of it; calling again edits both."""
+    return functools.partial(studies.write_study, tmp_path)

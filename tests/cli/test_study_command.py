@@ -1,12 +1,12 @@
 """`wattlab study` around real processes."""
 
-import csv
 import json
 import sys
 from pathlib import Path
 
 import pexpect
 import pytest
+from support.studies import EPOCHS, table_rows
 
 from wattlab.errors import WattlabError
 from wattlab.schema.study_file import read_study_file
@@ -14,31 +14,11 @@ from wattlab.study.result import load_study
 from wattlab.study.runner import run_study
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
-EPOCHS = 'parameters.epochs = { flag = "--epochs", type = "int", range = [1, 16], scale = "log" }\n'
-
-
-@pytest.fixture
-def write_study(tmp_path):
-    def write(script, runs, rest=EPOCHS):
-        project = tmp_path / "my project"
-        project.mkdir(exist_ok=True)
-        (project / "train.py").write_text("import json, os, sys, time\n" + script)
-        command = json.dumps([sys.executable, "-S", "train.py", "{run_dir}"])
-        path = project / "study.toml"
-        path.write_text(f'name = "toy"\nruns = {runs}\ncommand = {command}\n{rest}')
-        return path
-
-    return write
 
 
 @pytest.fixture
 def no_sensors(tmp_path):
     return {"WATTLAB_SYSFS": str(tmp_path), "CUDA_VISIBLE_DEVICES": ""}
-
-
-def table_rows(folder):
-    with (folder / "runs.csv").open(newline="") as file:
-        return list(csv.DictReader(file))
 
 
 def test_finds_the_effect_of_work_and_show_repeats_it(wattlab, write_study, no_sensors, tmp_path):
@@ -78,7 +58,7 @@ def test_the_job_gets_what_is_recorded_and_no_shell(write_study, tmp_path):
     (attempt,) = result.attempts
     arguments, rate = json.loads((tmp_path / "out" / attempt.folder / "got").read_text())
     assert (arguments, float(rate)) == (["tag=$(touch x); a b"], attempt.run.values["rate"])
-    assert [progress.done for progress in seen] == [0, 1]
+    assert [progress.done for progress in seen if not progress.note] == [0, 1]
     assert any("No value for the metric loss" in warning for warning in result.warnings)
 
 

@@ -3,17 +3,18 @@ from study_samples import DROPOUT, EPOCHS, make_attempts, make_study
 
 from wattlab.errors import WattlabError
 from wattlab.schema.journal import STUDY_FORMAT, StudyManifest
-from wattlab.store.study import append_attempt, create_study, is_study, read_study
+from wattlab.store.study import append_attempt, is_study, read_study, write_manifest
+from wattlab.study.design import plan
 from wattlab.study.result import load_study
 
 MIXED = {"type": "choice", "values": [1, 1.5, "1.0", True]}
 STUDY = make_study(4, epochs=EPOCHS, dropout=DROPOUT, mixed=MIXED)
-MANIFEST = StudyManifest(STUDY_FORMAT, STUDY, "study.toml", "2025-01-01T00:00:00+00:00", "0")
+MANIFEST = StudyManifest(STUDY_FORMAT, STUDY, "study.toml", "2025-01-01", "0", tuple(plan(STUDY)))
 
 
 @pytest.fixture
 def folder(tmp_path):
-    create_study(tmp_path, MANIFEST)
+    write_manifest(tmp_path, MANIFEST)
     for attempt in make_attempts(STUDY):
         append_attempt(tmp_path, attempt)
     return tmp_path
@@ -24,12 +25,6 @@ def test_reads_back_with_the_same_types(folder):
     assert is_study(folder)
     assert record.manifest == MANIFEST
     assert repr(list(record.attempts)) == repr(make_attempts(STUDY))
-
-
-def test_is_never_overwritten(folder):
-    with pytest.raises(WattlabError, match="already holds a study"):
-        create_study(folder, MANIFEST)
-    assert len(read_study(folder).attempts) == 4
 
 
 def test_a_torn_last_line_costs_one_run_and_is_reported(folder):

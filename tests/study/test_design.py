@@ -5,7 +5,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from study_samples import DROPOUT, EPOCHS, make_study
 
-from wattlab.schema.study import Model, Parameter, value_text
+from wattlab.schema.fields import value_text
+from wattlab.schema.parameter import Parameter
+from wattlab.schema.study import Model
 from wattlab.study.arguments import invocation
 from wattlab.study.design import plan, value_at
 

@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from wattlab.schema.study import Metric
+from wattlab.schema.parameter import Metric
 from wattlab.study import output
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 from wattlab.analysis.regression import CONFIDENCE, Coefficient, fit, holm
 from wattlab.analysis.selection import Basis, LeftOut, select, strata
 from wattlab.analysis.terms import Coding, Regressor, regressors
-from wattlab.schema.study import value_text
+from wattlab.schema.fields import value_text
 from wattlab.schema.table import ModelInfo, RunTable
 
 OUTCOME = "energy_total_joules"

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from wattlab.analysis.regression import Floats
-from wattlab.schema.study import is_number, value_text
+from wattlab.schema.fields import is_number, value_text
 from wattlab.schema.table import ParameterInfo
 
 # Counts of work, which energy tends to follow in proportion.

@@ -17,15 +17,16 @@ def study(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The study's TOML file.")],
     output: Annotated[
         Path | None,
-        typer.Option(
-            "--output", "-o", metavar="DIR", help="A new folder for it.", show_default="runs/NAME"
-        ),
+        typer.Option("--output", "-o", metavar="DIR", help="Its folder.", show_default="runs/NAME"),
     ] = None,
     strict: StrictFlag = False,
     watts_per_thread: WattsPerThread = None,
     as_json: JsonFlag = False,
 ) -> None:
-    """Run a hyperparameter study, measure every run, and say what drives the energy."""
+    """Run a hyperparameter study, measure every run, and say what drives the energy.
+
+    The same command resumes a study. Example: wattlab study study.toml -o runs/digits
+    """
     from wattlab.report.study_progress import progress_display
     from wattlab.study.runner import run_study
 
@@ -34,9 +35,9 @@ def study(
             file, output, strict=strict, watts_per_thread=watts_per_thread, on_progress=show
         )
     _print(result, as_json)
-    if result.status != "completed":
+    if result.status == "unfinished":
         raise typer.Exit(_EXIT_INTERRUPTED)
-    if not result.succeeded:
+    if result.status == "failing" or not result.succeeded:
         raise typer.Exit(1)
 
 

@@ -24,7 +24,8 @@ _DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "choice": "obj
 
 
 def study_table(study: Study, attempts: Sequence[Attempt]) -> RunTable:
-    """A row per attempt, in the order in which they ran."""
+    """A row per attempt, in the order in which they ran. Warm-up runs have none."""
+    attempts = [attempt for attempt in attempts if attempt.run.role != "warmup"]
     models = tuple(_describe(study, model, attempts) for model in study.models)
     parameters: dict[str, str] = {}
     for parameter in (parameter for model in models for parameter in model.parameters):
@@ -32,7 +33,8 @@ def study_table(study: Study, attempts: Sequence[Attempt]) -> RunTable:
         if parameters.setdefault(parameter.column, dtype) != dtype:
             parameters[parameter.column] = "object"
     metrics = {metric.column: "float64" for model in models for metric in model.metrics}
-    rows = [_row(study, attempt) for attempt in attempts]
+    by_key = study.model_by_key
+    rows = [_row(study, by_key[attempt.run.model], attempt) for attempt in attempts]
     columns = {
         name: pd.Series([row.get(name) for row in rows], dtype=dtype)
         for name, dtype in (RUN_COLUMNS | parameters | metrics | ENERGY_COLUMNS).items()
@@ -45,14 +47,19 @@ def _describe(study: Study, model: Model, attempts: Sequence[Attempt]) -> ModelI
         ParameterInfo(name, p.type, p.scale, p.default, model.is_seed(name), p.range, p.values)
         for name, p in model.parameters.items()
     )
-    logged = {name for a in attempts if a.run.model == model.name for name in a.metrics}
+    logged = {name for a in attempts if a.run.model == model.key for name in a.metrics}
     metrics = [MetricInfo(name, model.better(name)) for name in model.metrics]
     metrics += [MetricInfo(name, None) for name in sorted(logged - model.metrics.keys())]
-    return ModelInfo(study.name, model.name, parameters, tuple(metrics))
+    return ModelInfo(model.repository or study.name, model.name, parameters, tuple(metrics))
 
 
-def _row(study: Study, attempt: Attempt) -> dict[str, Any]:
+def _row(study: Study, model: Model, attempt: Attempt) -> dict[str, Any]:
     run, gpu = attempt.run, attempt.gpu_stats
+    assumed = {
+        name: parameter.default
+        for name, parameter in model.parameters.items()
+        if name not in run.values and parameter.default is not None
+    }
     return {
         "experiment_id": run.experiment_id,
         "run_id": attempt.run_id,
@@ -61,8 +68,8 @@ def _row(study: Study, attempt: Attempt) -> dict[str, Any]:
         "batch": attempt.batch,
         "host": attempt.host,
         "timestamp": attempt.started_at,
-        "repository": study.name,
-        "model": run.model,
+        "repository": model.repository or study.name,
+        "model": model.name,
         "mode": run.mode,
         "training_success": attempt.status == "completed",
         "status": attempt.status,
@@ -70,7 +77,10 @@ def _row(study: Study, attempt: Attempt) -> dict[str, Any]:
         "error_message": attempt.error,
         "duration_seconds": attempt.duration_s,
         "cpu_time_seconds": attempt.cpu_time_s,
-        **{PARAMETER_PREFIX + name: value for name, value in run.values.items()},
+        "role": run.role,
+        "busy_before": attempt.conditions.busy,
+        "assumed": ";".join(assumed) or None,
+        **{PARAMETER_PREFIX + name: value for name, value in (assumed | run.values).items()},
         **{METRIC_PREFIX + name: value for name, value in attempt.metrics.items()},
         **_energy_cells(attempt.energy),
         "energy_gpu_avg_watts": gpu.gpu_power_avg_watts,

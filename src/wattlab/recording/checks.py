@@ -10,10 +10,10 @@ from wattlab.schema.record import Inventory
 from wattlab.sensors.target import Target
 
 
-def require_sensors() -> None:
-    """Raise unless a strict recording could start on this machine."""
+def find_sensors() -> Inventory:
+    """What a recording that started now would measure."""
     with closing(Sampler(Target(os.getpid(), dict(os.environ)))) as sampler:
-        require_measured(sampler.inventory())
+        return sampler.inventory()
 
 
 def require_measured(inventory: Inventory) -> None:

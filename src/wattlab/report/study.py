@@ -45,8 +45,15 @@ def _overview(result: StudyResult) -> list[str]:
     ]
     if (result.path / TABLE).exists():
         lines.append(f"Run table: {result.path / TABLE}")
-    if first := next((attempt for attempt in failures if attempt.status == "failed"), None):
-        lines.append(f"First failure: {first.error} (see {result.path / first.folder}/output.log)")
+    if last := next((a for a in reversed(failures) if a.status != "interrupted"), None):
+        lines.append(f"Last failure: {last.error} (see {result.path / last.folder}/output.log)")
+    if result.status == "failing":
+        lines.append(
+            "The study stopped because run after run failed (`max_failures`). Fix the cause; the "
+            "same command then makes those runs again and carries on."
+        )
+    elif result.status == "unfinished":
+        lines.append("The command that started the study resumes it.")
     lines += [f"Warning: {warning}" for warning in result.warnings[:_MAX_WARNINGS]]
     if (more := len(result.warnings) - _MAX_WARNINGS) > 0:
         lines.append(f"… and {more} more warnings, which --json lists.")

@@ -6,9 +6,9 @@ from contextlib import contextmanager, nullcontext
 from rich import progress as bars
 
 from wattlab.report.text import console, labelled, plain, seconds
+from wattlab.schema.fields import value_text
 from wattlab.schema.journal import Attempt
-from wattlab.schema.study import value_text
-from wattlab.study.runner import Progress
+from wattlab.study.batch import Progress
 
 
 @contextmanager
@@ -34,12 +34,14 @@ def progress_display() -> Iterator[Callable[[Progress], None]]:
             task, total=progress.planned, completed=progress.done, description=eta, visible=True
         )
         if progress.last is None:
-            out.print(plain(f"Runs planned: {progress.planned}, recorded in {progress.folder}"))
+            over = f", of which {progress.done} are over" if progress.done else ""
+            opening = f"Runs planned: {progress.planned}{over}; recorded in {progress.folder}"
+            out.print(plain(progress.note or opening))
             return
         count = f"[{progress.done:>{len(str(progress.planned))}}/{progress.planned}]"
         suffix = f"; {eta}" if eta and not out.is_interactive else ""
         out.print(plain(f"{count} {_outcome(progress.last)}{suffix}"))
-        for warning in progress.last.warnings:
+        for warning in (*progress.last.metric_problems, *progress.last.warnings):
             if warning not in warned:
                 warned.add(warning)
                 out.print(plain(f"Warning: {warning}"), style="yellow")

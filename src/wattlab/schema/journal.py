@@ -1,12 +1,32 @@
 """What a study's folder says about the study and about each attempt at a run."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Literal
 
+from wattlab.schema.fields import Value
 from wattlab.schema.record import Status
-from wattlab.schema.study import Study, Value
+from wattlab.schema.study import Mode, Study
 from wattlab.schema.summary import EnergyParts, GpuStats
 
 STUDY_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class PlannedRun:
+    experiment_id: str
+    """Its place in the design: unique in the study, and shared by its attempts."""
+    config_id: str
+    """The design point. The same file gives the same ids, also when `runs` is raised."""
+    model: str
+    """The model's `key`."""
+    values: dict[str, Value]
+    """Exactly what the command is given."""
+    mode: Mode = "solo"
+    background: str | None = None
+    """The load's name, in parallel mode."""
+    repeat: int = 1
+    role: Literal["design", "default", "warmup"] = "design"
+    """`default` runs watch for drift. `warmup` runs stay out of the run table."""
 
 
 @dataclass(frozen=True)
@@ -19,17 +39,22 @@ class StudyManifest:
     """The study file. Commands run in its folder."""
     created_at: str
     wattlab_version: str
+    plan: tuple[PlannedRun, ...]
+    """In running order. Stored, so that a resumed study does not depend on SciPy's version."""
+    excused: tuple[str, ...] = ()
+    """Failed attempts, by `run_id`, that cost their runs no retry."""
 
 
 @dataclass(frozen=True)
-class PlannedRun:
-    experiment_id: str
-    """Its place in the design: unique in the study, and shared by its attempts."""
-    config_id: str
-    """The design point. The same file gives the same ids, also when `runs` is raised."""
-    model: str
-    values: dict[str, Value]
-    mode: str = "solo"
+class Conditions:
+    """The machine just before a run and its background began. `None` where unknown."""
+
+    cpu_busy_percent: float | None = None
+    """100 is one logical CPU kept busy."""
+    gpu_busy_percent: float | None = None
+    gpu_temp_celsius: float | None = None
+    busy: bool = False
+    waited_s: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -53,5 +78,7 @@ class Attempt:
     watts_per_thread: float | None
     gpu_stats: GpuStats
     metrics: dict[str, float | None]
+    metric_problems: tuple[str, ...] = ()
+    conditions: Conditions = field(default_factory=Conditions)
     error: str | None = None
     warnings: tuple[str, ...] = ()

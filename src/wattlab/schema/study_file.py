@@ -9,7 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from wattlab.errors import WattlabError
-from wattlab.schema.study import Metric, Model, Parameter, Study
+from wattlab.schema.parameter import Metric, Parameter
+from wattlab.schema.study import Model, Study
 
 MAX_FILE_BYTES = 2**20
 

@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from wattlab.schema.study import Better, ParameterType, Scale, Value
+from wattlab.schema.fields import Value
+from wattlab.schema.parameter import Better, ParameterType, Scale
 
 TABLE_FORMAT = 1
 
@@ -33,6 +34,8 @@ RUN_COLUMNS = {
     "error_message": "object",
     "duration_seconds": "float64",
     "cpu_time_seconds": "float64",
+    "role": "object",
+    "busy_before": "boolean",
     "assumed": "object",
 }
 ENERGY_COLUMNS = {

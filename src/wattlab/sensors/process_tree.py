@@ -48,7 +48,7 @@ class ProcessTreeSensor:
         return (
             cpu_s,
             sum(use.resident_bytes for use in usage.values()) or MISSING,
-            _machine_busy_s(),
+            machine_busy_s(),
         )
 
     def _adopt_new_processes(self) -> None:
@@ -94,7 +94,7 @@ class ProcessTreeSensor:
         self._departed_s += self._unclaimed_s - claimed_late_s
 
 
-def _machine_busy_s() -> float:
+def machine_busy_s() -> float:
     times = psutil.cpu_times()
     return math.fsum(
         getattr(times, kind, 0.0) for kind in ("user", "nice", "system", "irq", "softirq")

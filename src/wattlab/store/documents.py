@@ -19,7 +19,12 @@ MAX_DOCUMENT_BYTES = 256 * 2**20
 
 def to_json(document: Any, indent: int | None = 2) -> str:
     """Strict JSON (no NaN) for plain values and dataclasses."""
-    return json.dumps(document, indent=indent, allow_nan=False, default=dataclasses.asdict)
+    return json.dumps(document, indent=indent, allow_nan=False, default=_fields)
+
+
+def _fields(instance: Any) -> dict[str, Any]:
+    """As `dataclasses.asdict`, without its slow deep copy."""
+    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
 
 
 def replace_file(path: Path, content: str | bytes) -> None:

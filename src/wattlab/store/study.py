@@ -1,6 +1,9 @@
 """A study's folder: `study.json`, an append-only journal, and a recording per attempt."""
 
+import itertools
 import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,12 +11,14 @@ from pydantic import TypeAdapter, ValidationError
 
 from wattlab.errors import WattlabError
 from wattlab.schema.journal import STUDY_FORMAT, Attempt, StudyManifest
-from wattlab.store.documents import read_document, to_json, write_document
+from wattlab.schema.study import Study
+from wattlab.store.documents import read_document, replace_file, to_json, write_document
 
 MANIFEST = "study.json"
 JOURNAL = "journal.jsonl"
 TABLE = "runs.csv"
 RUNS = "runs"
+ATTEMPT = "attempt.json"
 
 
 @dataclass(frozen=True)
@@ -22,6 +27,8 @@ class StudyRecord:
     attempts: tuple[Attempt, ...]
     cut_short: bool = False
     """The journal ends in an unfinished line, which is not among `attempts`."""
+    earlier: Study | None = None
+    """When a study is being resumed: as it was before any edit."""
 
 
 def is_study(path: Path | str) -> bool:
@@ -32,44 +39,40 @@ def attempt_folder(experiment_id: str, number: int) -> str:
     return f"{RUNS}/{experiment_id}.{number}"
 
 
-def create_study(folder: Path, manifest: StudyManifest) -> None:
-    """Claim `folder`, which must be absent or empty. Of two claims at once, one wins."""
-    document = {**vars(manifest), "study": manifest.study.model_dump(exclude_none=True)}
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        if any(folder.iterdir()):
-            raise FileExistsError
-        (folder / JOURNAL).touch(exist_ok=False)
-        write_document(folder / MANIFEST, document)
-    except FileExistsError as error:
-        holds = "already holds a study" if is_study(folder) else "is not an empty folder"
-        raise WattlabError(
-            f"{folder} {holds}, and wattlab overwrites nothing. Choose another folder with -o."
-        ) from error
-    except OSError as error:
-        raise WattlabError(
-            f"Cannot write to {folder}: {error.strerror}. Choose another folder with -o."
-        ) from error
+def attempt_folders(folder: Path) -> list[str]:
+    return [f"{RUNS}/{path.parent.name}" for path in (folder / RUNS).glob(f"*/{ATTEMPT}")]
 
 
-def release_if_unused(folder: Path) -> None:
-    """Empty the folder of a study that never started a run, so that it can be claimed again."""
-    if {entry.name for entry in folder.iterdir()} == {MANIFEST, JOURNAL}:
-        (folder / MANIFEST).unlink()
-        (folder / JOURNAL).unlink()
+def next_attempt_number(folder: Path, experiment_id: str, last: int) -> int:
+    """Past any folder of an attempt that was killed before its command began."""
+    numbers = itertools.count(last + 1)
+    return next(n for n in numbers if not (folder / attempt_folder(experiment_id, n)).exists())
+
+
+def begin_attempt(run_dir: Path, start: object) -> None:
+    with _writing(run_dir):
+        run_dir.mkdir(parents=True)
+        write_document(run_dir / ATTEMPT, start)
+
+
+def write_manifest(folder: Path, manifest: StudyManifest) -> None:
+    study = manifest.study.model_dump(exclude_none=True)
+    document = {**vars(manifest), "study": study, "plan": [vars(run) for run in manifest.plan]}
+    with _writing(folder / MANIFEST):
+        (folder / JOURNAL).touch()
+        replace_file(folder / MANIFEST, to_json(document, indent=None) + "\n")
 
 
 def append_attempt(folder: Path, attempt: Attempt) -> None:
-    try:
-        with (folder / JOURNAL).open("a", encoding="ascii") as journal:
-            journal.write(to_json(attempt, indent=None) + "\n")
-            journal.flush()
-            os.fsync(journal.fileno())
-    except OSError as error:
-        raise WattlabError(
-            f"Cannot write to {folder / JOURNAL}: {error.strerror}. The study has stopped; "
-            f"`wattlab show {folder}` has the earlier runs."
-        ) from error
+    with _writing(folder / JOURNAL), (folder / JOURNAL).open("a", encoding="ascii") as journal:
+        journal.write(_line(attempt))
+        journal.flush()
+        os.fsync(journal.fileno())
+
+
+def replace_journal(folder: Path, attempts: Iterable[Attempt]) -> None:
+    with _writing(folder / JOURNAL):
+        replace_file(folder / JOURNAL, "".join(map(_line, attempts)))
 
 
 def read_study(folder: Path) -> StudyRecord:
@@ -79,7 +82,7 @@ def read_study(folder: Path) -> StudyRecord:
         *lines, unfinished = path.read_bytes().split(b"\n")
     except OSError as error:
         raise WattlabError(f"Cannot read {path}: {error.strerror}.") from error
-    models = {model.name: model.parameters.keys() for model in manifest.study.models}
+    models = {model.key: model.parameters.keys() for model in manifest.study.models}
     adapter = TypeAdapter(Attempt)
     attempts: dict[str, Attempt] = {}
     for number, line in enumerate(lines, 1):
@@ -87,7 +90,8 @@ def read_study(folder: Path) -> StudyRecord:
             attempt = adapter.validate_json(line)
         except ValidationError as error:
             raise _damaged(path, number, error.errors()[0]["msg"]) from error
-        if models.get(attempt.run.model) != attempt.run.values.keys():
+        known = models.get(attempt.run.model)
+        if known is None or not attempt.run.values.keys() <= known:
             raise _damaged(path, number, f"its model or parameters are not those of {MANIFEST}")
         if attempt.run_id in attempts:
             raise _damaged(path, number, "it repeats an earlier run")
@@ -99,3 +103,18 @@ def _damaged(path: Path, line: int, detail: str) -> WattlabError:
     return WattlabError(
         f"{path} is damaged at line {line} ({detail}). Restore it from a copy, or remove that line."
     )
+
+
+def _line(attempt: Attempt) -> str:
+    return to_json(attempt, indent=None) + "\n"
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise WattlabError(
+            f"Cannot write to {path}: {error.strerror}. The study has stopped with its earlier "
+            "runs intact; the same command resumes it."
+        ) from error

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from wattlab.schema.study import Model, Value, value_text
+from wattlab.schema.fields import Value, value_text
+from wattlab.schema.study import Model
 
 
 @dataclass(frozen=True)
@@ -20,6 +21,8 @@ def invocation(model: Model, values: Mapping[str, Value], run_dir: Path) -> Invo
     command = [expand(word) for word in model.command]
     env = {}
     for name, parameter in model.parameters.items():
+        if name not in values:  # left to the script's own default
+            continue
         text = value_text(values[name])
         if parameter.env is not None:
             env[parameter.env] = text

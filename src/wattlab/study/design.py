@@ -3,31 +3,36 @@
 import hashlib
 import json
 import math
+from collections.abc import Sequence
 
 from scipy.stats import qmc
 
+from wattlab.schema.fields import Value
 from wattlab.schema.journal import PlannedRun
-from wattlab.schema.study import Model, Parameter, Study, Value, slug
+from wattlab.schema.parameter import Parameter
+from wattlab.schema.study import Model, Study
 
 SIGNIFICANT_DIGITS = 5
 
 
-def plan(study: Study) -> list[PlannedRun]:
+def plan(study: Study, earlier: Sequence[PlannedRun] = ()) -> list[PlannedRun]:
     """Every run, shuffled so that drift in the machine cannot pass for an effect.
 
     Raising `runs`, or adding a model, adds runs and leaves the others as they were.
     """
     runs = [
         PlannedRun(
-            experiment_id=f"{slug(model.name)}-{number:04}",
+            experiment_id=f"{model.key}-{number:04}",
             config_id="c" + _digest(model.name, number, values)[:12],
-            model=model.name,
+            model=model.key,
             values=values,
         )
         for model in study.models
-        for number, values in enumerate(_sobol(model, study.runs, study.seed), 1)
+        for number, values in enumerate(_sobol(model, study.runs or 1, study.seed), 1)
     ]
-    return sorted(runs, key=lambda run: _digest(study.seed, run.experiment_id))
+    kept = {run.experiment_id for run in earlier}
+    added = [run for run in runs if run.experiment_id not in kept]
+    return [*earlier, *sorted(added, key=lambda run: _digest(study.seed, run.experiment_id))]
 
 
 def value_at(parameter: Parameter, position: float) -> Value:

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from wattlab.schema.study import Metric
+from wattlab.schema.parameter import Metric
 
 BLOCK_BYTES = 2**20
 # A line longer than a block is searched in pieces that overlap by this much.

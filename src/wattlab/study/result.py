@@ -8,18 +8,24 @@ from typing import Literal
 from wattlab.analysis.effects import Effects, estimate_effects
 from wattlab.formats.study_table import study_table
 from wattlab.schema.journal import Attempt
+from wattlab.schema.study import Study
 from wattlab.schema.table import RunTable
 from wattlab.store.study import JOURNAL, read_study
+from wattlab.store.study_lock import is_running
+from wattlab.study.ledger import Ledger
+
+StudyStatus = Literal["completed", "running", "unfinished", "failing"]
 
 
 @dataclass(frozen=True)
 class StudyResult:
     name: str
     path: Path
-    status: Literal["completed", "unfinished"]
-    """`completed` once every planned run has ended, well or badly, without being interrupted."""
+    status: StudyStatus
+    """`completed` once every run is over, well or badly; `failing` if it stopped on failures."""
     planned: int
     attempts: tuple[Attempt, ...]
+    """In the order in which they ran, without warm-up runs."""
     table: RunTable
     effects: Effects
     warnings: tuple[str, ...]
@@ -33,9 +39,9 @@ def load_study(folder: Path | str) -> StudyResult:
     """The results of a study that has finished, was stopped, or is still running."""
     folder = Path(folder)
     record = read_study(folder)
-    study, attempts = record.manifest.study, record.attempts
-    ended = {a.run.experiment_id for a in attempts if a.status != "interrupted"}
-    counts = Counter(warning for attempt in attempts for warning in attempt.warnings)
+    study, ledger = record.manifest.study, Ledger(record.manifest, record.attempts)
+    attempts = tuple(attempt for attempt in record.attempts if attempt.run.role != "warmup")
+    counts = Counter(text for a in attempts for text in (*a.metric_problems, *a.warnings))
     warnings = [f"{text} ({n} of {len(attempts)} runs)" for text, n in counts.most_common()]
     if record.cut_short:
         warnings.insert(0, f"The last line of {JOURNAL} is unfinished, so its run is left out.")
@@ -43,10 +49,18 @@ def load_study(folder: Path | str) -> StudyResult:
     return StudyResult(
         name=study.name,
         path=folder,
-        status="completed" if len(ended) >= study.planned else "unfinished",
-        planned=study.planned,
+        status=_status(folder, study, ledger),
+        planned=len(record.manifest.plan),
         attempts=attempts,
         table=table,
         effects=estimate_effects(table),
         warnings=tuple(warnings),
     )
+
+
+def _status(folder: Path, study: Study, ledger: Ledger) -> StudyStatus:
+    if not ledger.pending:
+        return "completed"
+    if is_running(folder):
+        return "running"
+    return "failing" if any(map(ledger.keeps_failing, study.model_by_key)) else "unfinished"

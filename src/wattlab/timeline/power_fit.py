@@ -143,7 +143,7 @@ def _is_vague(times_s: Floats, noise_s: Floats, energy_j: Floats, resolved: Bool
 
 
 def _solve(design_s: Floats, energy_j: Floats) -> Floats:
-    power_w: Floats = np.linalg.lstsq(design_s, energy_j, rcond=None)[0]
+    power_w = np.asarray(np.linalg.lstsq(design_s, energy_j, rcond=None)[0], dtype=np.float64)
     if (power_w < 0).any():
         from scipy.optimize import nnls  # slow to import, and otherwise gives the same answer
 

@@ -1,0 +1,105 @@
+"""One attempt at a run. All that the journal says of it can be read back from its folder."""
+
+import threading
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from wattlab.recording.command import run_command
+from wattlab.recording.results import load
+from wattlab.schema.journal import Attempt, Conditions, PlannedRun
+from wattlab.schema.study import Model, Study
+from wattlab.schema.summary import Summary
+from wattlab.store import layout
+from wattlab.store import study as store
+from wattlab.store.documents import read_document
+from wattlab.study.arguments import invocation
+from wattlab.study.batch import Batch
+from wattlab.study.output import last_line, read_metrics
+
+BUSY_WARNING = "Other work was using the machine just before the run."
+
+
+@dataclass(frozen=True)
+class Start:
+    """`attempt.json`, written before the attempt begins."""
+
+    run: PlannedRun
+    number: int
+    batch: str
+    conditions: Conditions
+
+    @property
+    def place(self) -> str:
+        return store.attempt_folder(self.run.experiment_id, self.number)
+
+
+def make_attempt(batch: Batch, start: Start, stop: threading.Event) -> Attempt | None:
+    """`None` if `stop` was set before the command began."""
+    model = batch.study.model_by_key[start.run.model]
+    run_dir = batch.folder / start.place
+    call = invocation(model, start.run.values, run_dir)
+    store.begin_attempt(run_dir, start)
+    if stop.is_set():
+        return None
+    summary = run_command(
+        call.command,
+        run_dir,
+        cwd=batch.cwd / model.cwd,
+        env=call.env | batch.env,
+        timeout_s=batch.study.timeout_s,
+        quiet=True,
+        strict=batch.strict,
+        watts_per_thread=batch.watts_per_thread,
+    )
+    return _describe(batch.study, start, summary, run_dir)
+
+
+def recover_attempt(batch: Batch, run_dir: Path) -> Attempt | None:
+    """An attempt whose runner died before entering it. `None` if its command never began."""
+    if not (run_dir / layout.MANIFEST).exists():
+        return None
+    start = read_document(run_dir / store.ATTEMPT, Start)
+    summary = load(run_dir, rebuild=True)
+    if summary.status == "running":  # recorded on another host, or before a reboot
+        summary = replace(summary, status="interrupted")
+    return _describe(batch.study, start, summary, run_dir)
+
+
+def with_metrics(attempt: Attempt, model: Model, summary: Summary, run_dir: Path) -> Attempt:
+    metrics, problems = read_metrics(run_dir / layout.OUTPUT_LOG, model.metrics, summary.metrics)
+    expected = attempt.status == "completed"
+    return replace(attempt, metrics=metrics, metric_problems=tuple(problems) if expected else ())
+
+
+def _describe(study: Study, start: Start, summary: Summary, run_dir: Path) -> Attempt:
+    attempt = Attempt(
+        run=start.run,
+        number=start.number,
+        batch=start.batch,
+        folder=start.place,
+        run_id=summary.run_id,
+        host=", ".join(host.machine.name for host in summary.hosts) or None,
+        status=summary.status,
+        exit_code=summary.exit_code,
+        started_at=summary.started_at,
+        duration_s=summary.duration_s,
+        cpu_time_s=summary.process.cpu_time_s,
+        energy=summary.energy,
+        watts_per_thread=summary.watts_per_thread,
+        gpu_stats=summary.gpu_stats,
+        metrics={},
+        conditions=start.conditions,
+        error=_error(summary, run_dir / layout.OUTPUT_LOG),
+        warnings=(*([BUSY_WARNING] if start.conditions.busy else []), *summary.warnings),
+    )
+    return with_metrics(attempt, study.model_by_key[start.run.model], summary, run_dir)
+
+
+def _error(summary: Summary, log: Path) -> str | None:
+    if summary.status == "completed":
+        return None
+    if summary.status == "timed_out":
+        return f"stopped at the time limit, after {summary.duration_s:.4g} s"
+    if summary.status == "failed":
+        return f"exit status {summary.exit_code}: {last_line(log) or 'no output'}"
+    return summary.status

@@ -1,0 +1,38 @@
+"""One start of a study's runner, and what it reports."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from wattlab.schema.journal import Attempt
+from wattlab.schema.study import Study
+
+STUDY_VARIABLE = "WATTLAB_STUDY"
+"""Names the study's folder to every process that it starts, so that leftovers can be found."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    study: Study
+    folder: Path
+    """Absolute, with links resolved."""
+    cwd: Path
+    """What each `cwd` in the study is relative to."""
+    started_at: str
+    strict: bool
+    watts_per_thread: float | None
+
+    @property
+    def env(self) -> dict[str, str]:
+        return {STUDY_VARIABLE: str(self.folder)}
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Reported before the first run, after each attempt, and whenever there is a `note`."""
+
+    folder: Path
+    done: int
+    planned: int
+    remaining_s: float | None = None
+    last: Attempt | None = None
+    note: str | None = None

@@ -1,0 +1,104 @@
+"""Stopping a study in every way, and carrying on."""
+
+import json
+import os
+import signal
+
+import psutil
+import pytest
+from support.processes import WATTLAB, is_gone, wait_until
+from support.studies import EPOCHS, table_rows
+
+from wattlab import WattlabError, load_study, run_study
+
+# Notes each start. The third hangs, beside a child that has left its session.
+THIRD_HANGS = """
+print(sys.argv[-1], file=open('started', 'a'), flush=True)
+if len(open('started').readlines()) == 3:
+    if not os.fork():
+        os.setsid()
+        open('draft', 'w').write(str(os.getpid())); os.rename('draft', 'stray')
+    time.sleep(120)
+"""
+
+
+def hang_in_the_third(start, file):
+    runner = start(WATTLAB, "study", file, "-o", "out")
+    wait_until((file.parent / "stray").exists)
+    return runner, psutil.Process(int((file.parent / "stray").read_text()))
+
+
+@pytest.mark.parametrize("how", ["SIGTERM", "kill the runner", "kill its group"])
+def test_only_the_interrupted_run_is_made_again(how, start, wattlab, write_study, tmp_path):
+    file = write_study(THIRD_HANGS, 4)
+    runner, stray = hang_in_the_third(start, file)
+    if how == "kill its group":
+        os.killpg(runner.pid, signal.SIGKILL)
+    else:
+        runner.send_signal(signal.SIGTERM if how == "SIGTERM" else signal.SIGKILL)
+    runner.wait()
+    assert load_study(tmp_path / "out").status == "unfinished"
+
+    done = wattlab("study", file, "-o", "out")
+    assert done.returncode == 0, done.stderr
+    assert is_gone(stray)
+    rows = table_rows(tmp_path / "out")
+    assert [row["status"][0] for row in rows] == list("ccicc")
+    assert (rows[3]["experiment_id"], rows[3]["attempt"]) == (rows[2]["experiment_id"], "2")
+    assert (file.parent / "started").read_text().split() == [r["hyperparam_epochs"] for r in rows]
+
+
+def test_a_second_runner_is_refused_and_show_works(start, wattlab, show, write_study):
+    file = write_study(THIRD_HANGS, 4)
+    runner, stray = hang_in_the_third(start, file)
+    second = wattlab("study", file, "-o", "out")
+    assert second.returncode == 2
+    assert f"process {runner.pid}" in second.stderr
+    assert not is_gone(stray)
+    assert [show("out")[key] for key in ("status", "succeeded")] == ["running", 2]
+
+
+def test_a_run_that_finished_but_missed_the_journal_is_kept(write_study, tmp_path):
+    file = write_study("", 2)
+    before = run_study(file, tmp_path / "out").attempts
+    journal = tmp_path / "out/journal.jsonl"
+    journal.write_bytes(journal.read_bytes()[:-40])
+    assert [a.run_id for a in run_study(file, tmp_path / "out").attempts] == [
+        a.run_id for a in before
+    ]
+
+
+def test_raising_runs_extends_and_a_new_pattern_is_read_from_the_old_logs(write_study, tmp_path):
+    script = "print('acc =', sys.argv[-1])"
+    first = run_study(write_study(script, 2, EPOCHS + "metrics.a = 'a: (.*)'"), tmp_path / "out")
+    assert any("No value for the metric a" in warning for warning in first.warnings)
+    more = run_study(write_study(script, 3, EPOCHS + "metrics.a = '= (.*)'"), tmp_path / "out")
+    assert [a.run_id for a in more.attempts[:2]] == [a.run_id for a in first.attempts]
+    assert [a.metrics["a"] for a in more.attempts] == [
+        a.run.values["epochs"] for a in more.attempts
+    ]
+    assert (more.succeeded, [w for w in more.warnings if "metric" in w]) == (3, [])
+
+
+@pytest.mark.parametrize(
+    ("runs", "rest", "difference"),
+    [
+        (2, EPOCHS.replace("16", "32"), "parameters.epochs.range: was [1, 16], is now [1, 32]"),
+        (1, EPOCHS, "runs: was 2, is now 1; it can only rise"),
+        (2, "seed = 4\n" + EPOCHS, "seed: was 0, is now 4"),
+    ],
+)
+def test_an_incompatible_edit_is_refused(runs, rest, difference, write_study, tmp_path):
+    run_study(write_study("", 2), tmp_path / "out")
+    before = (tmp_path / "out/study.json").read_text()
+    with pytest.raises(WattlabError) as refusal:
+        run_study(write_study("", runs, rest), tmp_path / "out")
+    assert difference in str(refusal.value)
+    assert json.loads((tmp_path / "out/study.json").read_text()) == json.loads(before)
+
+
+def test_a_folder_of_other_things_is_left_alone(write_study, tmp_path):
+    file = write_study("", 1)
+    with pytest.raises(WattlabError, match="neither a study nor an empty folder"):
+        run_study(file, file.parent)
+    assert {path.name for path in file.parent.iterdir()} == {"study.toml", "train.py"}
