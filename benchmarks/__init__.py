@@ -1,0 +1,1 @@
+"""Benchmarks of wattlab beside its peers. Run them with `make bench`."""
