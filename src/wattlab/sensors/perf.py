@@ -1,10 +1,12 @@
 """CPU and memory energy through `perf stat`, for machines where only that is permitted."""
 
 import os
+import select
 import shutil
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
+from typing import IO, cast
 
 from wattlab.schema.record import Device, DeviceKind, Inventory, Problem
 from wattlab.sensors.base import MISSING, Found, Timing
@@ -12,6 +14,7 @@ from wattlab.timeline.channel import Channel
 
 SOURCE = "perf"
 INTERVAL_MS = 100
+PIPE_BYTES = 2**20
 EVENTS: dict[str, DeviceKind] = {
     "energy-pkg": "package",
     "energy-ram": "dram",
@@ -40,27 +43,40 @@ class PerfSensor:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            text=True,
-            errors="replace",
         )
+        self._fd = cast(IO[bytes], self._process.stdout).fileno()
+        self._unfinished = b""
+        self._report: dict[str, float] = {}
+        self._latest: Sequence[float] | None = None
 
     def read(self) -> Sequence[float]:
-        seen: dict[str, float] = {}
-        for line in self._process.stdout or ():
+        """Waits for a new report: those that have piled up would be given the wrong time."""
+        if self._latest is not None and select.select([self._fd], [], [], 0)[0]:
+            self._take()
+        earlier = self._latest
+        while self._take():
+            if self._latest is not None and self._latest is not earlier:
+                return self._latest
+        self.interval_s = 1.0  # perf has gone, and no longer sets the pace
+        return [MISSING] * len(self._totals_j)
+
+    def _take(self) -> bool:
+        """Add up all that perf has written. False once it has gone."""
+        data = os.read(self._fd, PIPE_BYTES)
+        *lines, self._unfinished = (self._unfinished + data).split(b"\n")
+        for line in (line.decode(errors="replace") for line in lines):
             fields = line.split(";")  # time; value; unit; event; ...
             if len(fields) < 4 or fields[3] not in self._totals_j:
                 self.complaints = [*self.complaints, line.strip()][:3]
                 continue
             try:
                 self._totals_j[fields[3]] += float(fields[1])
-                seen[fields[3]] = self._totals_j[fields[3]]
+                self._report[fields[3]] = self._totals_j[fields[3]]
             except ValueError:  # <not supported>, <not counted>
-                seen[fields[3]] = MISSING
-            if len(seen) == len(self._totals_j):
-                break
-        else:
-            self.interval_s = 1.0  # perf has gone, and no longer sets the pace
-        return [seen.get(event, MISSING) for event in self._totals_j]
+                self._report[fields[3]] = MISSING
+            if len(self._report) == len(self._totals_j):
+                self._latest = [self._report.pop(event) for event in self._totals_j]
+        return bool(data)
 
     def close(self) -> None:
         self._process.kill()
