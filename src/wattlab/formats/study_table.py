@@ -5,12 +5,14 @@ from typing import Any
 
 import pandas as pd
 
+from wattlab.formats.parallel_cells import energy_cells, parallel_cells
 from wattlab.schema.journal import Attempt
 from wattlab.schema.study import Model, Study
 from wattlab.schema.summary import EnergyParts
 from wattlab.schema.table import (
     ENERGY_COLUMNS,
     METRIC_PREFIX,
+    PARALLEL_COLUMNS,
     PARAMETER_PREFIX,
     RUN_COLUMNS,
     MetricInfo,
@@ -35,9 +37,12 @@ def study_table(study: Study, attempts: Sequence[Attempt]) -> RunTable:
     metrics = {metric.column: "float64" for model in models for metric in model.metrics}
     by_key = study.model_by_key
     rows = [_row(study, by_key[attempt.run.model], attempt) for attempt in attempts]
+    for row, cells in zip(rows, parallel_cells(attempts), strict=True):
+        row.update(cells)
+    dtypes = RUN_COLUMNS | parameters | metrics | ENERGY_COLUMNS | PARALLEL_COLUMNS
     columns = {
         name: pd.Series([row.get(name) for row in rows], dtype=dtype)
-        for name, dtype in (RUN_COLUMNS | parameters | metrics | ENERGY_COLUMNS).items()
+        for name, dtype in dtypes.items()
     }
     return RunTable(pd.DataFrame(columns), models)
 
@@ -103,10 +108,4 @@ def _energy_cells(parts: EnergyParts) -> dict[str, Any]:
         "energy_gpu_total": parts.gpu,
         "energy_total": parts.total,
     }
-    cells: dict[str, Any] = {"energy_total_missing": "; ".join(parts.total.missing) or None}
-    for name, energy in energies.items():
-        cells[f"{name}_joules"] = energy.joules
-        cells[f"{name}_method"] = energy.method
-        cells[f"{name}_scope"] = energy.scope
-        cells[f"{name}_coverage"] = energy.coverage
-    return cells
+    return {"energy_total_missing": "; ".join(parts.total.missing) or None} | energy_cells(energies)

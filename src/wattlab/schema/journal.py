@@ -7,6 +7,7 @@ from wattlab.schema.fields import Value
 from wattlab.schema.record import Status
 from wattlab.schema.study import Mode, Study
 from wattlab.schema.summary import EnergyParts, GpuStats
+from wattlab.timeline.energy import Energy
 
 STUDY_FORMAT = 1
 
@@ -58,6 +59,21 @@ class Conditions:
 
 
 @dataclass(frozen=True)
+class BackgroundAccount:
+    """`background.json`: what the load did from its start to the run's end. `None` if unknown."""
+
+    name: str
+    status: Literal["ok", "crashed", "idle", "lost"]
+    """Any but `ok` marks the run. `lost`: the load or its account did not last to the run's end."""
+    restarts: int | None = None
+    cpu_time_s: float | None = None
+    """While the run lasted."""
+    alone_cpu_percent: float | None = None
+    """While it was measured alone. 100 is one logical CPU kept busy."""
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
 class Attempt:
     """A line of `journal.jsonl`: all that the run table needs, so no run folder is opened."""
 
@@ -80,5 +96,11 @@ class Attempt:
     metrics: dict[str, float | None]
     metric_problems: tuple[str, ...] = ()
     conditions: Conditions = field(default_factory=Conditions)
+    background: BackgroundAccount | None = None
+    machine_energy: Energy | None = None
+    """The run's and its background's together. Older journals lack this and the next two."""
+    foreground_energy: Energy | None = None
+    marginal_energy: Energy | None = None
+    """Machine energy, less what the background alone would have used in the same time."""
     error: str | None = None
     warnings: tuple[str, ...] = ()

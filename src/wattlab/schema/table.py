@@ -15,6 +15,8 @@ METRIC_PREFIX = "perf_"
 # Each energy has four columns: NAME_joules, NAME_method, NAME_scope and NAME_coverage.
 ENERGY_PARTS = ("energy_cpu_pkg", "energy_cpu_ram", "energy_cpu_total", "energy_gpu_total")
 ENERGIES = (*ENERGY_PARTS, "energy_total")
+# Three answers to what a run cost on a shared machine, with the same four columns each.
+SHARED_ENERGIES = ("energy_machine", "energy_foreground", "energy_marginal")
 
 # Names and pandas types. Parameters and metrics go between these two groups.
 RUN_COLUMNS = {
@@ -52,6 +54,17 @@ ENERGY_COLUMNS = {
     **{f"{name}_coverage": "float64" for name in ENERGIES},
     "energy_total_missing": "object",
     "watts_per_thread": "float64",
+}
+PARALLEL_COLUMNS = {
+    "background": "object",
+    "background_status": "object",
+    "background_restarts": "Int64",
+    "background_cpu_time_seconds": "float64",
+    "slowdown": "float64",
+    **{f"{name}_joules": "float64" for name in SHARED_ENERGIES},
+    **{f"{name}_method": "object" for name in SHARED_ENERGIES},
+    **{f"{name}_scope": "object" for name in SHARED_ENERGIES},
+    **{f"{name}_coverage": "float64" for name in SHARED_ENERGIES},
 }
 
 
