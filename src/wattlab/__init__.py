@@ -16,11 +16,13 @@ if TYPE_CHECKING:
     from wattlab.recording.measurement import Measurement, measure
     from wattlab.recording.results import load
     from wattlab.schema.summary import Summary
+    from wattlab.study.dry_run import DryRun, plan_study
     from wattlab.study.result import StudyResult, load_study
     from wattlab.study.runner import run_study
     from wattlab.timeline.energy import Energy
 
 __all__ = [
+    "DryRun",
     "Energy",
     "Measurement",
     "StudyResult",
@@ -33,12 +35,14 @@ __all__ = [
     "load_study",
     "log",
     "measure",
+    "plan_study",
     "run_command",
     "run_study",
     "span",
 ]
 
 _HOMES = {
+    "DryRun": "study.dry_run",
     "Energy": "timeline.energy",
     "Measurement": "recording.measurement",
     "StudyResult": "study.result",
@@ -49,6 +53,7 @@ _HOMES = {
     "load_study": "study.result",
     "log": "recording.marks",
     "measure": "recording.measurement",
+    "plan_study": "study.dry_run",
     "run_command": "recording.command",
     "run_study": "study.runner",
     "span": "recording.marks",

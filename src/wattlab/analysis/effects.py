@@ -13,7 +13,7 @@ from wattlab.schema.table import ModelInfo, RunTable
 
 OUTCOME = "energy_total_joules"
 # Configurations beyond one for each coefficient, which are what the noise is judged from.
-_SPARE_CONFIGURATIONS = 2
+SPARE_CONFIGURATIONS = 2
 _OBSTACLES = {
     "confounded": "it changed only in step with other parameters; raise `runs`",
     "one_cluster": "it rests on one configuration, so its error is unknown; raise `runs`",
@@ -89,7 +89,7 @@ def _fit_model(model: ModelInfo, basis: Basis, rows: pd.DataFrame) -> ModelEffec
     )
     columns, skipped = _columns(model, rows)
     y = np.log(rows[OUTCOME].to_numpy(dtype=float))
-    needed = len(columns) + 1 + _SPARE_CONFIGURATIONS
+    needed = len(columns) + 1 + SPARE_CONFIGURATIONS
     obstacle = None
     if len(configurations) < needed:
         obstacle = f"it takes at least {needed} usable configurations; raise `runs`"

@@ -19,6 +19,10 @@ def study(
         Path | None,
         typer.Option("--output", "-o", metavar="DIR", help="Its folder.", show_default="runs/NAME"),
     ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Print the commands and judge the design; run nothing."),
+    ] = False,
     strict: StrictFlag = False,
     watts_per_thread: WattsPerThread = None,
     as_json: JsonFlag = False,
@@ -27,6 +31,10 @@ def study(
 
     The same command resumes a study. Example: wattlab study study.toml -o runs/digits
     """
+    if dry_run:
+        _print_plan(file, output, as_json)
+        return
+
     from wattlab.report.study_progress import progress_display
     from wattlab.study.runner import run_study
 
@@ -39,6 +47,13 @@ def study(
         raise typer.Exit(_EXIT_INTERRUPTED)
     if result.status == "failing" or not result.succeeded:
         raise typer.Exit(1)
+
+
+def _print_plan(file: Path, output: Path | None, as_json: bool) -> None:
+    from wattlab.report.dry_run import print_dry_run
+    from wattlab.study.dry_run import plan_study
+
+    (print_json if as_json else print_dry_run)(plan_study(file, output))
 
 
 def show_study(path: Path, as_json: bool) -> None:

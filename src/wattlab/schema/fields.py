@@ -1,5 +1,6 @@
 """The kinds of value that a study file holds."""
 
+import difflib
 import re
 from collections.abc import Iterable
 from decimal import Decimal
@@ -57,6 +58,13 @@ def _key(name: str) -> str:
     if not re.fullmatch(r"\w[\w./@-]{0,99}", name):
         raise ValueError("expected a name of up to 100 letters, digits and _ . / @ -")
     return name
+
+
+def near(word: str, known: Iterable[str]) -> str:
+    """A sentence that suggests the nearest spelling, or nothing."""
+    spellings = {name.lower(): name for name in known}
+    close = difflib.get_close_matches(word.lower(), spellings, n=1)
+    return f" Did you mean `{spellings[close[0]]}`?" if close else ""
 
 
 def repeated(items: Iterable[str]) -> str | None:

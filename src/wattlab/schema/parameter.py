@@ -5,7 +5,19 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from wattlab.schema.fields import CheckedValue, Number, Table, Text, is_number, repeated, value_text
+from wattlab.schema.fields import (
+    MAX_EXACT_INTEGER,
+    CheckedValue,
+    Number,
+    Table,
+    Text,
+    Value,
+    is_number,
+    repeated,
+    value_text,
+)
+
+DEFAULT_LEVELS = 3
 
 ParameterType = Literal["int", "float", "bool", "choice"]
 Scale = Literal["linear", "log"]
@@ -22,7 +34,7 @@ class Parameter(Table):
     """Whether it only seeds a random generator. `None` leaves that to the parameter's name."""
     zero_probability: Annotated[float, Field(strict=True, ge=0, lt=1)] = 0.0
     """The chance of exactly 0, which may lie outside `range`."""
-    levels: Annotated[StrictInt, Field(ge=2)] | None = None
+    levels: Annotated[StrictInt, Field(ge=2, le=MAX_EXACT_INTEGER)] | None = None
     """How many values of `range` a grid takes."""
     flag: Text | None = None
     arg: Text | None = None
@@ -37,14 +49,41 @@ class Parameter(Table):
                 raise ValueError(f"a parameter of type {self.type} takes no `{key}`: remove it")
         if needed == "range":
             self._check_range()
+        elif self.levels or self.zero_probability:
+            key = "levels" if self.levels else "zero_probability"
+            raise ValueError(f"`{key}` is for parameters with a `range`: remove it")
         elif needed == "values":
             self._check_values()
-        elif not isinstance(self.default, bool | None):
-            raise ValueError(f"expected `default` to be true or false, found {self.default!r}")
+        if self.default is not None and not self.takes(self.default):
+            raise ValueError(f"expected `default` of type {self.type}, found {self.default!r}")
         numbers = self.range or self.values or (False,)
         if self.scale == "log" and not all(is_number(n) and float(n) > 0 for n in numbers):
             raise ValueError('scale = "log" needs a `range` or `values` of numbers above 0')
         return self
+
+    @property
+    def choices(self) -> tuple[Value, ...]:
+        """The values of a parameter that has no `range`."""
+        return self.values or (False, True)
+
+    @property
+    def grid_levels(self) -> int:
+        """How many values a grid takes from `range` or from the choices."""
+        if self.range is None:
+            return len(self.choices)
+        wanted = self.levels or DEFAULT_LEVELS
+        return min(wanted, int(self.range[1] - self.range[0]) + 1) if self.type == "int" else wanted
+
+    @property
+    def adds_zero(self) -> bool:
+        """Whether 0 is a value besides those of `range`."""
+        low, high = self.range or (0, 0)
+        return self.zero_probability > 0 and not low <= 0 <= high
+
+    def takes(self, value: Value) -> bool:
+        """Whether `value` has this parameter's type. It may lie outside `range` or `values`."""
+        kinds = {"int": (int,), "float": (int, float), "bool": (bool,)}
+        return self.type == "choice" or type(value) in kinds[self.type]
 
     def _check_passing(self) -> None:
         if sum(way is not None for way in (self.flag, self.arg, self.env)) != 1:
@@ -67,9 +106,6 @@ class Parameter(Table):
             )
         if self.type == "int" and not all(isinstance(end, int) for end in self.range):
             raise ValueError(f"expected whole numbers in `range`, found {list(self.range)}")
-        kinds = (int,) if self.type == "int" else (int, float)
-        if self.default is not None and type(self.default) not in kinds:
-            raise ValueError(f"expected `default` of type {self.type}, found {self.default!r}")
 
     def _check_values(self) -> None:
         if not self.values:

@@ -1,11 +1,23 @@
 """What a study is: its design, its models, and how its runs are made."""
 
+import math
 import re
 from typing import Annotated, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, model_validator
 
-from wattlab.schema.fields import CheckedValue, Key, Name, Seconds, Table, Text, repeated, slug
+from wattlab.schema.fields import (
+    CheckedValue,
+    Key,
+    Name,
+    Seconds,
+    Table,
+    Text,
+    Value,
+    near,
+    repeated,
+    slug,
+)
 from wattlab.schema.parameter import Better, Metric, Parameter
 
 MAX_RUNS = 100_000
@@ -40,6 +52,11 @@ class Configuration(Table):
     pass_defaults: StrictBool = True
     """If false, parameters without a value are left to the script, and recorded as assumed."""
 
+    def modes_beside(self, shared: Background | None) -> tuple[Mode, ...]:
+        """The modes that it runs in, in a study whose background is `shared`."""
+        usual: tuple[Mode, ...] = ("solo", "parallel") if self.background or shared else ("solo",)
+        return tuple(dict.fromkeys(self.modes or usual))
+
 
 class Model(Table):
     name: Name
@@ -57,7 +74,31 @@ class Model(Table):
         ways = (p.flag or p.arg or f"${p.env}" for p in self.parameters.values())
         if twice := repeated(way for way in ways if way != "{}"):
             raise ValueError(f"two parameters are passed as {twice}: give each its own")
+        for index, listed in enumerate(self.configurations):
+            self._check_listed(f"configurations[{index}]", listed)
         return self
+
+    def _check_listed(self, place: str, listed: Configuration) -> None:
+        for name, value in listed.values.items():
+            if (parameter := self.parameters.get(name)) is None:
+                raise ValueError(
+                    f"{place}.values.{name}: unknown parameter.{near(name, self.parameters)} "
+                    f"Expected one of: {', '.join(self.parameters) or '(none is declared)'}"
+                )
+            if not parameter.takes(value):
+                raise ValueError(
+                    f"{place}.values.{name}: expected type {parameter.type}, found {value!r:.60}"
+                )
+        unset = self.parameters.keys() - listed.values.keys() - self.defaults.keys()
+        if unset and listed.pass_defaults:
+            raise ValueError(
+                f"{place}: `{min(unset)}` has no value here and no `default`. Give it either, "
+                "or leave it to the script with pass_defaults = false"
+            )
+
+    @property
+    def defaults(self) -> dict[str, Value]:
+        return {name: p.default for name, p in self.parameters.items() if p.default is not None}
 
     @property
     def key(self) -> str:
@@ -80,7 +121,7 @@ class Study(Table):
 
     name: Name
     runs: PositiveCount | None = None
-    """Configurations that the design draws for each model."""
+    """Configurations that the design draws for each model. A grid has its own size."""
     design: Design = "sobol"
     seed: StrictInt = 0
     repeats: PositiveCount = 1
@@ -105,7 +146,68 @@ class Study(Table):
     def _check(self) -> Self:
         if twice := repeated(model.key.casefold() for model in self.models):
             raise ValueError(f"two models share the name {twice!r}: rename one")
+        self._check_backgrounds()
+        for model in self.models:
+            self._check_design(model)
+        if (planned := self.planned) > MAX_RUNS:
+            size = planned if planned < 10**15 else f"about 10^{round(math.log10(planned))}"
+            lever = "`levels`" if self.design == "grid" else "`runs`"
+            raise ValueError(
+                f"that makes {size} runs in all, and a study has at most {MAX_RUNS}. "
+                f"Lower {lever} or `repeats`, or split the study"
+            )
         return self
+
+    def _check_backgrounds(self) -> None:
+        named = self.background_by_name
+        listed = [(m, i, c) for m in self.models for i, c in enumerate(m.configurations)]
+        for load in (self.background, *(c.background for *_, c in listed)):
+            if load is not None and load != named[load.name]:
+                raise ValueError(
+                    f"two different backgrounds are named {load.name!r}: give each its own `name`"
+                )
+        for model, index, one in listed:
+            place = f"{self._place(model)}configurations[{index}]"
+            parallel = "parallel" in one.modes_beside(self.background)
+            if parallel and not (one.background or self.background):
+                raise ValueError(f'{place}: the mode "parallel" needs a `background`: add one')
+            if one.background and not parallel:
+                raise ValueError(f'{place}: its `background` never runs: add "parallel" to `modes`')
+
+    def _check_design(self, model: Model) -> None:
+        if not self.drawn(model) and not model.configurations and not self.default_runs:
+            raise ValueError(
+                'runs: this key is required, unless design = "grid" or every model lists its '
+                "`configurations`. For example: runs = 24"
+            )
+        from_defaults = self.design == "one_at_a_time" and self.runs
+        unset = model.parameters.keys() - model.defaults.keys()
+        if unset and (self.default_runs or from_defaults):
+            user = "`default_runs`" if self.default_runs else 'design = "one_at_a_time"'
+            raise ValueError(
+                f"{self._place(model)}parameters.{min(unset)}.default: this key is required "
+                f"by {user}. Give the script's own value"
+            )
+
+    def _place(self, model: Model) -> str:
+        return f"models.{model.name}." if len(self.models) > 1 else ""
+
+    def drawn(self, model: Model) -> int:
+        """How many configurations of `model` the design draws."""
+        if self.design != "grid":
+            return self.runs or 0
+        return math.prod(p.grid_levels + p.adds_zero for p in model.parameters.values())
+
+    @property
+    def planned(self) -> int:
+        """The number of runs, without warm-up runs and retries."""
+        each = self.repeats * (2 if self.background else 1)
+        drawn = sum(self.drawn(model) * each + self.default_runs for model in self.models)
+        return drawn + sum(
+            (listed.repeats or self.repeats) * len(listed.modes_beside(self.background))
+            for model in self.models
+            for listed in model.configurations
+        )
 
     @property
     def model_by_key(self) -> dict[str, Model]:

@@ -1,6 +1,5 @@
 """Reading a study file, and saying what is wrong with it."""
 
-import difflib
 import tomllib
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,20 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from wattlab.errors import WattlabError
+from wattlab.schema.fields import Table, near
 from wattlab.schema.parameter import Metric, Parameter
-from wattlab.schema.study import Model, Study
+from wattlab.schema.study import Background, Configuration, Model, Study
 
 MAX_FILE_BYTES = 2**20
 
-_MODEL_KEYS = ("command", "parameters", "metrics")
+_MODEL_KEYS = tuple(key for key in Model.model_fields if key != "name")
+_TABLES: dict[int | str, type[Table]] = {
+    "models": Model,
+    "background": Background,
+    "configurations": Configuration,
+    "parameters": Parameter,
+    "metrics": Metric,
+}
 _EXPECTED = {
     "int_type": "a whole number",
     "float_type": "a number",
@@ -33,6 +40,9 @@ _EXAMPLES = {
     "type": 'type = "int" (or "float", "bool", "choice")',
     "range": "range = [5, 80]",
     "models": "[[models]]",
+    "configurations": "[[configurations]]",
+    "background": "[background]",
+    "modes": 'modes = ["solo", "parallel"]',
 }
 
 
@@ -87,7 +97,9 @@ def _explain(error: ErrorDetails) -> str:
     key = str(location[-1]) if location else ""
     if kind == "extra_forbidden":
         known = _keys_beside(location)
-        return f"unknown key.{_near(key, known)} Expected one of: {', '.join(known)}."
+        # TOML counts a key under the last heading, however many blank lines lie between.
+        misplaced = " It belongs at the top of the file." if key in Study.model_fields else ""
+        return f"unknown key.{misplaced or near(key, known)} Expected one of: {', '.join(known)}."
     if kind == "value_error":
         return f"{context['error']}."
     example = f" For example: {_EXAMPLES[key]}" if key in _EXAMPLES else ""
@@ -95,8 +107,8 @@ def _explain(error: ErrorDetails) -> str:
         return f"this key is required.{example}"
     found = f"found {error['input']!r:.60}"
     if kind == "literal_error":
-        near = _near(str(error["input"]), context["expected"].split("'")[1::2])
-        return f"expected {context['expected']}, {found}.{near}"
+        hint = near(str(error["input"]), context["expected"].split("'")[1::2])
+        return f"expected {context['expected']}, {found}.{hint}"
     if kind in _EXPECTED:
         return f"expected {_EXPECTED[kind]}, {found}.{example}"
     return f"{error['msg'].replace('Input should be', 'expected a value')}, {found}."
@@ -105,11 +117,9 @@ def _explain(error: ErrorDetails) -> str:
 def _keys_beside(location: tuple[int | str, ...]) -> list[str]:
     if len(location) == 1:
         return [*Study.model_fields, *_MODEL_KEYS]
-    if len(location) == 3:
-        return list(Model.model_fields)
-    return list(Parameter.model_fields if location[2] == "parameters" else Metric.model_fields)
-
-
-def _near(word: str, known: list[str]) -> str:
-    close = difflib.get_close_matches(word.lower(), known, n=1)
-    return f" Did you mean `{close[0]}`?" if close else ""
+    # Each table but a background is one of several, so an index or a name follows its key.
+    table, rest = _TABLES[location[0]], location[:-1]
+    while rest:
+        table = _TABLES[rest[0]]
+        rest = rest[1 if table is Background else 2 :]
+    return list(table.model_fields)

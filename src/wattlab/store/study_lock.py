@@ -29,7 +29,7 @@ def holding(folder: Path) -> Iterator[None]:
     """The kernel drops the lock when its holder dies, so a stale one cannot exist."""
     with contextlib.ExitStack() as stack:
         try:
-            _require_usable(folder)
+            require_usable(folder)
             folder.mkdir(parents=True, exist_ok=True)
             if not _lock(stack.enter_context((folder / LOCK).open("a")).fileno(), folder):
                 raise _in_use(folder)
@@ -48,7 +48,7 @@ def is_running(folder: Path) -> bool:
     return runner is not None and bool(is_alive(runner.process))
 
 
-def _require_usable(folder: Path) -> None:
+def require_usable(folder: Path) -> None:
     """A study, nothing, or what a runner had written when it died before its first run."""
     if not folder.exists() or is_study(folder):
         return

@@ -1,68 +1,93 @@
-"""From a study to the runs that it asks for."""
+"""From a study to the runs that it asks for, in running order."""
 
 import hashlib
 import json
-import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-from scipy.stats import qmc
-
-from wattlab.schema.fields import Value
 from wattlab.schema.journal import PlannedRun
-from wattlab.schema.parameter import Parameter
-from wattlab.schema.study import Model, Study
+from wattlab.schema.study import Background, Configuration, Mode, Model, Study
+from wattlab.study.design_points import Point, draw
 
-SIGNIFICANT_DIGITS = 5
+# Runs that follow each other: one run, or a solo and a parallel run of one configuration.
+Block = list[PlannedRun]
 
 
 def plan(study: Study, earlier: Sequence[PlannedRun] = ()) -> list[PlannedRun]:
     """Every run, shuffled so that drift in the machine cannot pass for an effect.
 
-    Raising `runs`, or adding a model, adds runs and leaves the others as they were.
+    `earlier` is the plan of the study before it was extended. It stays as it is, and the runs that
+    it lacks follow it.
     """
-    runs = [
-        PlannedRun(
-            experiment_id=f"{model.key}-{number:04}",
-            config_id="c" + _digest(model.name, number, values)[:12],
-            model=model.key,
-            values=values,
+    kept = {run.experiment_id: run for run in earlier}
+    blocks: list[Block] = []
+    defaults: list[Block] = []
+    for model in study.models:
+        for block in _blocks(study, model, kept):
+            if added := [run for run in block if run.experiment_id not in kept]:
+                blocks.append(added)
+        runs = (
+            _run(model, f"default{number:04}", model.defaults, repeat=number)
+            for number in range(1, study.default_runs + 1)
         )
-        for model in study.models
-        for number, values in enumerate(_sobol(model, study.runs or 1, study.seed), 1)
-    ]
-    kept = {run.experiment_id for run in earlier}
-    added = [run for run in runs if run.experiment_id not in kept]
-    return [*earlier, *sorted(added, key=lambda run: _digest(study.seed, run.experiment_id))]
+        defaults.append([replace(r, role="default") for r in runs if r.experiment_id not in kept])
+    blocks.sort(key=lambda block: _digest(study.seed, block[0].experiment_id))
+    return [*earlier, *_spread(defaults, blocks)]
 
 
-def value_at(parameter: Parameter, position: float) -> Value:
-    """The value `position` of the way (0 to 1) through the parameter's range or choices."""
-    if parameter.range is None:
-        choices = parameter.values or (False, True)
-        return choices[min(int(position * len(choices)), len(choices) - 1)]
-    low, high = parameter.range
-    # A whole number n stands for the stretch from n to n + 1, so the ends get a full share.
-    end = high + 1 if parameter.type == "int" else high
-    if parameter.scale == "log":
-        value = math.exp(math.log(low) + position * (math.log(end) - math.log(low)))
-    else:
-        value = low + position * (end - low)
-    if parameter.type == "int":
-        return int(min(max(math.floor(value), low), high))
-    # Short enough to read and retype, with more digits where the range is narrow.
-    digits = SIGNIFICANT_DIGITS + max(0, int(math.log10(max(abs(low), abs(high)) / (high - low))))
-    return float(min(max(float(f"{value:.{digits}g}"), low), high))
+def _blocks(study: Study, model: Model, kept: dict[str, PlannedRun]) -> Iterator[Block]:
+    usual = Configuration()
+    for number, values in enumerate(_drawn(study, model, kept), 1):
+        yield from _repeated(study, usual, _run(model, f"{number:04}", values))
+    for number, listed in enumerate(model.configurations, 1):
+        given = (model.defaults if listed.pass_defaults else {}) | listed.values
+        values = {name: given[name] for name in model.parameters if name in given}
+        yield from _repeated(study, listed, _run(model, f"listed{number:04}", values))
 
 
-def _sobol(model: Model, count: int, seed: int) -> list[dict[str, Value]]:
-    # The first dimensions are the most even, and seeds have no use for that.
-    dimensions = sorted(model.parameters, key=model.is_seed)
-    sequence = qmc.Sobol(max(len(dimensions), 1), seed=int(_digest(seed, model.name)[:8], 16))
-    points = sequence.random_base2((count - 1).bit_length())[:count].tolist()
-    return [
-        {name: value_at(p, point[dimensions.index(name)]) for name, p in model.parameters.items()}
-        for point in points
-    ]
+def _drawn(study: Study, model: Model, kept: dict[str, PlannedRun]) -> list[Point]:
+    """Stored configurations are never drawn again: another SciPy or NumPy might draw others."""
+    points: list[Point] = []
+    while run := kept.get(f"{model.key}-{len(points) + 1:04}"):
+        points.append(run.values)
+    seed = int(_digest(study.seed, model.key)[:8], 16)
+    return points + draw(study.design, model, len(points), study.drawn(model), seed)
+
+
+def _run(model: Model, label: str, values: Point, repeat: int = 1) -> PlannedRun:
+    """`label` has no hyphen, so the ids of two models cannot clash."""
+    floats = {n: float(v) for n, v in values.items() if model.parameters[n].type == "float"}
+    key = model.key
+    config_id = "c" + _digest(key, values | floats)[:12]
+    return PlannedRun(f"{key}-{label}", config_id, key, values, repeat=repeat)
+
+
+def _repeated(study: Study, listed: Configuration, first: PlannedRun) -> Iterator[Block]:
+    load, modes = listed.background or study.background, listed.modes_beside(study.background)
+    for repeat in range(1, (listed.repeats or study.repeats) + 1):
+        block = [_variant(first, repeat, mode, load) for mode in modes]
+        if len(block) > 1:
+            block.sort(key=lambda run: _digest(study.seed, "pair", run.experiment_id))
+        yield block
+
+
+def _variant(first: PlannedRun, repeat: int, mode: Mode, load: Background | None) -> PlannedRun:
+    name = first.experiment_id + (f"r{repeat}" if repeat > 1 else "")
+    run = replace(first, experiment_id=name, repeat=repeat) if repeat > 1 else first
+    if mode == "solo" or load is None:
+        return run
+    return replace(run, experiment_id=f"{name}_parallel", mode=mode, background=load.name)
+
+
+def _spread(defaults: list[Block], blocks: list[Block]) -> list[PlannedRun]:
+    """Each model's default runs go evenly between the blocks, from the start to the end."""
+    placed = [(index + 0.5, block) for index, block in enumerate(blocks)]
+    for runs in defaults:
+        # After earlier default runs, the start of the added ones is already watched.
+        skip = 1 if runs and runs[0].repeat > 1 else 0
+        gaps = max(len(runs) + skip - 1, 1)
+        placed += [(i * len(blocks) / gaps, [run]) for i, run in enumerate(runs, skip)]
+    return [run for _, block in sorted(placed, key=lambda entry: entry[0]) for run in block]
 
 
 def _digest(*parts: object) -> str:
