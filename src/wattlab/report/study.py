@@ -4,6 +4,7 @@ from collections import Counter
 from typing import Any
 
 from wattlab.report.effects import effects_lines
+from wattlab.report.parallel import parallel_lines
 from wattlab.report.text import console, plain, seconds
 from wattlab.store.study import TABLE
 from wattlab.study.result import StudyResult
@@ -25,13 +26,16 @@ def study_document(result: StudyResult) -> dict[str, Any]:
         "table": str(table) if table.exists() else None,
         "warnings": result.warnings,
         "effects": result.effects,
+        "parallel": result.parallel,
     }
 
 
 def print_study(result: StudyResult) -> None:
     out = console()
-    for line in _overview(result) + effects_lines(result.effects):
-        out.print(plain(line), style="bold" if line.startswith("What drives") else None)
+    for line in _overview(result) + effects_lines(result.effects) + parallel_lines(result.parallel):
+        out.print(
+            plain(line), style="bold" if line.startswith(("What drives", "Parallel runs")) else None
+        )
 
 
 def _overview(result: StudyResult) -> list[str]:

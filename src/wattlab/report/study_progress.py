@@ -56,9 +56,17 @@ def _roughly(value_s: float) -> str:
 
 def _outcome(attempt: Attempt) -> str:
     values = (f"{name}={value_text(value)}" for name, value in attempt.run.values.items())
-    run = " ".join([attempt.run.experiment_id, *values])
+    run = " ".join([attempt.run.experiment_id, f"({attempt.run.mode})", *values])
     if attempt.error:
         return f"{run}: {attempt.status.replace('_', ' ')}, {attempt.error}"
     metrics = (f"{name} {v:.4g}" for name, v in attempt.metrics.items() if v is not None)
-    figures = ", ".join([seconds(attempt.duration_s), labelled(attempt.energy.total), *metrics])
+    figures = ", ".join([seconds(attempt.duration_s), _energy(attempt), *metrics])
     return f"{run}: {figures}"
+
+
+def _energy(attempt: Attempt) -> str:
+    account, machine = attempt.background, attempt.machine_energy
+    if account is None or machine is None:
+        return labelled(attempt.energy.total)
+    state = "included" if account.status == "ok" else account.status
+    return f"machine {labelled(machine)}, background {state}"

@@ -12,7 +12,10 @@ from wattlab.schema.summary import Summary
 from wattlab.store import layout
 from wattlab.store import study as store
 from wattlab.store.documents import read_document
+from wattlab.study import background_energy as beside
 from wattlab.study.arguments import invocation
+from wattlab.study.background import kept_running
+from wattlab.study.background_account import read_account, save_account
 from wattlab.study.batch import Batch
 from wattlab.study.output import last_line, read_metrics
 
@@ -41,16 +44,28 @@ def make_attempt(batch: Batch, start: Start, stop: threading.Event) -> Attempt |
     store.begin_attempt(run_dir, start)
     if stop.is_set():
         return None
-    summary = run_command(
-        call.command,
-        run_dir,
-        cwd=batch.cwd / model.cwd,
-        env=call.env | batch.env,
-        timeout_s=batch.study.timeout_s,
-        quiet=True,
-        strict=batch.strict,
-        watts_per_thread=batch.watts_per_thread,
-    )
+
+    def record(baseline_s: float | None = None) -> Summary:
+        return run_command(
+            call.command,
+            run_dir,
+            cwd=batch.cwd / model.cwd,
+            env=call.env | batch.env,
+            timeout_s=batch.study.timeout_s,
+            quiet=True,
+            strict=batch.strict,
+            watts_per_thread=batch.watts_per_thread,
+            baseline_s=baseline_s,
+        )
+
+    if start.run.background is None:
+        return _describe(batch.study, start, record(), run_dir)
+    background = batch.study.background_by_name[start.run.background]
+    with kept_running(background, batch.cwd, batch.env, run_dir, stop) as history:
+        if stop.is_set():
+            return None
+        summary = record(background.alone_s or None)
+    save_account(background.name, history, run_dir)
     return _describe(batch.study, start, summary, run_dir)
 
 
@@ -72,6 +87,10 @@ def with_metrics(attempt: Attempt, model: Model, summary: Summary, run_dir: Path
 
 
 def _describe(study: Study, start: Start, summary: Summary, run_dir: Path) -> Attempt:
+    account = read_account(start.run.background, run_dir) if start.run.background else None
+    if account and account.status == "lost":
+        summary = replace(summary, status="interrupted")
+    busy = [BUSY_WARNING] if start.conditions.busy else []
     attempt = Attempt(
         run=start.run,
         number=start.number,
@@ -89,8 +108,12 @@ def _describe(study: Study, start: Start, summary: Summary, run_dir: Path) -> At
         gpu_stats=summary.gpu_stats,
         metrics={},
         conditions=start.conditions,
+        background=account,
+        machine_energy=beside.machine_energy(summary, account),
+        foreground_energy=beside.foreground_energy(summary),
+        marginal_energy=beside.marginal_energy(summary, account),
         error=_error(summary, run_dir / layout.OUTPUT_LOG),
-        warnings=(*([BUSY_WARNING] if start.conditions.busy else []), *summary.warnings),
+        warnings=(*busy, *beside.run_warnings(summary, account)),
     )
     return with_metrics(attempt, study.model_by_key[start.run.model], summary, run_dir)
 

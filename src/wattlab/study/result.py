@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Literal
 
 from wattlab.analysis.effects import Effects, estimate_effects
+from wattlab.analysis.parallel import ParallelSummary, summarise_parallel
 from wattlab.formats.study_table import study_table
 from wattlab.schema.journal import Attempt
 from wattlab.schema.study import Study
@@ -28,6 +29,8 @@ class StudyResult:
     """In the order in which they ran, without warm-up runs."""
     table: RunTable
     effects: Effects
+    parallel: tuple[ParallelSummary, ...]
+    """For each model and background."""
     warnings: tuple[str, ...]
 
     @property
@@ -54,6 +57,7 @@ def load_study(folder: Path | str) -> StudyResult:
         attempts=attempts,
         table=table,
         effects=estimate_effects(table),
+        parallel=summarise_parallel(table),
         warnings=tuple(warnings),
     )
 

@@ -1,0 +1,149 @@
+"""What running beside a background changes, from the solo and parallel runs of a configuration."""
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import stdtrit
+
+from wattlab.analysis.selection import MIN_COVERAGE
+from wattlab.schema.table import ENERGY_PARTS, RunTable
+from wattlab.timeline.series import Floats
+
+CONFIDENCE = 0.95
+
+# Parallel runs are summarised apart where they differ in any of these.
+_GROUP = ["repository", "model", "background", "host", "watts_per_thread", "energy_total_missing"]
+# A run is paired only with runs that were measured in the same way.
+_BASIS = [f"{name}_scope" for name in ENERGY_PARTS]
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """Parallel ÷ solo. The interval needs two pairs or more."""
+
+    estimate: float
+    low: float | None
+    high: float | None
+    pairs: int
+    solo_mean: float
+    parallel_mean: float
+    """Seconds for the slowdown, and joules for the rest."""
+    method: str | None = None
+    scope: str | None = None
+    solo_scope: str | None = None
+
+
+@dataclass(frozen=True)
+class ParallelSummary:
+    repository: str
+    model: str
+    background: str
+    host: str | None
+    runs: int
+    """Parallel runs that are in the figures."""
+    slowdown: Ratio | None
+    machine_energy: Ratio | None
+    foreground_energy: Ratio | None
+    marginal_energy: Ratio | None
+    """Against the solo run's machine energy."""
+    cpu_estimated: bool
+    left_out: dict[str, int]
+    """Parallel runs, by `failed`, `background_crashed`, `background_idle` or `no_solo_run`."""
+
+
+def summarise_parallel(table: RunTable) -> tuple[ParallelSummary, ...]:
+    frame = table.frame[table.frame["status"] != "interrupted"]
+    solo = frame[(frame["mode"] == "solo") & frame["training_success"]]
+    groups = frame[frame["background"].notna()].groupby([*_GROUP, *_BASIS], dropna=False)
+    return tuple(_summarise(rows, _like(solo, rows.iloc[0])) for _, rows in groups)
+
+
+def _like(solo: pd.DataFrame, row: "pd.Series[Any]") -> pd.DataFrame:
+    for name in (*_GROUP, *_BASIS):
+        if name != "background":
+            solo = solo[solo[name].isna() if pd.isna(row[name]) else solo[name] == row[name]]
+    return solo
+
+
+def _summarise(rows: pd.DataFrame, solo: pd.DataFrame) -> ParallelSummary:
+    first = rows.iloc[0]
+    faults = np.select(
+        [
+            ~rows["training_success"],
+            rows["background_status"] != "ok",
+            ~rows["config_id"].isin(solo["config_id"]),
+        ],
+        ["failed", "background_" + rows["background_status"], "no_solo_run"],
+        "",
+    )
+    rows = rows[faults == ""]
+    return ParallelSummary(
+        repository=first["repository"],
+        model=first["model"],
+        background=first["background"],
+        host=None if pd.isna(first["host"]) else first["host"],
+        runs=len(rows),
+        slowdown=_ratio(_pairs(solo, "duration_seconds", rows, "duration_seconds"), geometric=True),
+        machine_energy=_energy(solo, "energy_machine", rows, "energy_machine"),
+        foreground_energy=_energy(solo, "energy_foreground", rows, "energy_foreground"),
+        marginal_energy=_energy(solo, "energy_machine", rows, "energy_marginal"),
+        cpu_estimated=bool(pd.notna(first["watts_per_thread"])),
+        left_out=dict(Counter(str(fault) for fault in faults if fault)),
+    )
+
+
+def _energy(solo: pd.DataFrame, solo_name: str, rows: pd.DataFrame, name: str) -> Ratio | None:
+    def covered(runs: pd.DataFrame, energy: str) -> pd.DataFrame:
+        gaps = runs[[f"{part}_coverage" for part in (*ENERGY_PARTS, energy)]] < MIN_COVERAGE
+        return runs[runs[f"{energy}_joules"].notna() & ~gaps.any(axis=1)]
+
+    def label(runs: pd.DataFrame, column: str) -> str:
+        return ", ".join(sorted(runs[column].dropna().unique()))
+
+    solo, rows = covered(solo, solo_name), covered(rows, name)
+    solo = solo[solo[f"{solo_name}_joules"] > 0]
+    return _ratio(
+        _pairs(solo, f"{solo_name}_joules", rows, f"{name}_joules"),
+        geometric=name != "energy_marginal",  # which can be 0 or less
+        method=label(rows, f"{name}_method"),
+        scope=label(rows, f"{name}_scope"),
+        solo_scope=label(solo, f"{solo_name}_scope"),
+    )
+
+
+def _pairs(solo: pd.DataFrame, solo_column: str, rows: pd.DataFrame, column: str) -> Floats:
+    """A row of solo and parallel means per configuration; for a lone one, per repeat."""
+    shared = set(solo["config_id"]) & set(rows["config_id"])
+
+    def means(runs: pd.DataFrame, name: str) -> "pd.Series[float]":
+        runs = runs[runs["config_id"].isin(shared)]
+        if len(shared) == 1:
+            return runs[name].reset_index(drop=True)
+        return runs.groupby("config_id")[name].mean()
+
+    sides = [means(solo, solo_column), means(rows, column)]
+    return pd.concat(sides, axis=1, join="inner").to_numpy(dtype=float)
+
+
+def _ratio(pairs: Floats, geometric: bool, **labels: str) -> Ratio | None:
+    """The mean of the pairs' ratios, with Student's interval."""
+    if geometric:
+        pairs = pairs[pairs[:, 1] > 0]
+    if not (count := len(pairs)):
+        return None
+    ratios = pairs[:, 1] / pairs[:, 0]
+    values = np.log(ratios) if geometric else ratios
+
+    def at(offset: float) -> float:
+        value = values.mean() + offset
+        return float(np.exp(value) if geometric else value)
+
+    low = high = None
+    if count > 1:
+        half = stdtrit(count - 1, (1 + CONFIDENCE) / 2) * values.std(ddof=1) / np.sqrt(count)
+        low, high = at(-half), at(half)
+    solo_mean, parallel_mean = map(float, pairs.mean(axis=0))
+    return Ratio(at(0.0), low, high, count, solo_mean, parallel_mean, **labels)
