@@ -143,3 +143,49 @@ def test_any_value_is_read_or_refused_by_file_name(read, line, value):
     except WattlabError as error:
         outcome = str(error)
     assert outcome == "digits" or "study.toml: " in outcome
+
+
+LISTED = GOOD.replace('"sgd"]', '"sgd"]\ndefault = "sgd"').replace("99]", "99]\ndefault = 0")
+LOAD = '[background]\ncommand = ["load"]\n'
+ONE = "[[configurations]]\n"
+HUGE_GRID = 'name = "g"\ncommand = ["x"]\ndesign = "grid"\n' + "".join(
+    f'parameters.{p} = {{ env = "{p}", type = "float", range = [0, 1], levels = 1000 }}\n'
+    for p in "abc"
+)
+
+
+def test_the_one_model_form_takes_every_key_of_a_model(read):
+    listed = LISTED.replace("runs = 24", 'cwd = "src"\nrepository = "lab"')
+    study = read(listed + LOAD + ONE + "values.epochs = 500\nrepeats = 3")
+    assert (study.models[0].cwd, study.models[0].key, study.planned) == ("src", "lab_digits", 6)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (HUGE_GRID, "1000000000 runs in all"),
+        ("repeats = 3000\n" + GOOD + LOAD, "144000 runs in all"),
+        (GOOD.replace("runs = 24", ""), "runs: this key is required"),
+        ("default_runs = 2\n" + GOOD, "parameters.data_seed.default: this key is required"),
+        (GOOD.replace("sobol", "one_at_a_time"), 'required by design = "one_at_a_time"'),
+        (GOOD + ONE, "configurations[0]: `data_seed` has no value here and no `default`"),
+        (LISTED + ONE + "values.epoch = 1", "unknown parameter. Did you mean `epochs`?"),
+        (LISTED + ONE + "values.epochs = 1.5", "values.epochs: expected type int, found 1.5"),
+        (LISTED + ONE + 'modes = ["parallel"]', "needs a `background`"),
+        (LISTED + ONE + 'modes = ["paralel"]', "Did you mean `parallel`?"),
+        (LISTED + ONE + 'modes = ["solo"]\nbackground.command = ["x"]', "never runs"),
+        (LISTED + ONE + "repeat = 2", "[0].repeat: unknown key. Did you mean `repeats`?"),
+        (LISTED + ONE + 'background.comand = ["x"]', "Did you mean `command`?"),
+        (LISTED + LOAD + ONE + 'background.command = ["x"]', "two different backgrounds"),
+        (GOOD + LOAD + "warmup = 1", "background.warmup: unknown key. Did you mean `warmup_s`?"),
+        (GOOD + LOAD + "repeats = 2", "It belongs at the top of the file."),
+        ('cdw = "x"\n' + GOOD, "Did you mean `cwd`?"),
+        (GOOD.replace('"sgd"]', '"sgd"]\nlevels = 2'), "`levels` is for parameters with a `range`"),
+        (GOOD.replace("epochs]", "background]\nflg = 1"), "Did you mean `flag`?"),
+    ],
+    ids=range(19),
+)
+def test_mistakes_in_a_design(read, content, message):
+    with pytest.raises(WattlabError, match=r"study\.toml: ") as raised:
+        read(content)
+    assert message in str(raised.value)

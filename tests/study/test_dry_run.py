@@ -1,0 +1,110 @@
+import json
+import math
+import shlex
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from study_samples import DROPOUT, EPOCHS, energy_parts, make_attempt, make_study
+from support.studies import write_study
+
+import wattlab
+from wattlab.report.dry_run import print_dry_run
+from wattlab.schema.study import Study
+from wattlab.store.study import replace_journal, write_manifest
+from wattlab.study.dry_run import judge
+from wattlab.study.resume import planned_record
+
+ODD = 'parameters.tag = { flag = "--tag", type = "choice", values = ["a b; $(c)", "it\'s"] }\n'
+
+
+def findings(study, folder):
+    strata = judge(study, folder / "study.toml", folder / "out").strata
+    return {(s.mode, finding.kind, finding.term) for s in strata for finding in s.findings}
+
+
+def store(study, folder, attempts_of):
+    manifest = planned_record(study, folder / "study.toml", folder, "now").manifest
+    write_manifest(folder, manifest)
+    replace_journal(folder, attempts_of(manifest.plan))
+
+
+def test_it_writes_nothing_and_prints_what_then_runs(tmp_path, capsys):
+    file = write_study(tmp_path, "print(json.dumps(sys.argv[1:]))", 2, ODD)
+    before, out = set(tmp_path.rglob("*")), tmp_path / "out"
+    command = [sys.executable, "-m", "wattlab", "study", file, "-o", out, "--dry-run", "--json"]
+    runs = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)["runs"]
+    print_dry_run(wattlab.plan_study(file, out))
+    assert set(tmp_path.rglob("*")) == before
+    lines = [line for line in capsys.readouterr().out.splitlines() if "--tag" in line]
+    assert [shlex.split(line)[1:] for line in lines] == [run["command"] for run in runs]
+    logs = [out / a.folder / "output.log" for a in wattlab.run_study(file, out).attempts]
+    assert [json.loads(log.read_text()) for log in logs] == [run["command"][3:] for run in runs]
+    assert wattlab.plan_study(file, out).runs == ()
+
+
+def test_a_long_list_is_abridged(tmp_path, capsys):
+    dry_run = judge(make_study(200, dropout=DROPOUT), tmp_path / "s.toml", tmp_path / "out")
+    print_dry_run(dry_run)
+    text = capsys.readouterr().out
+    assert (len(dry_run.runs), text.count("--dropout")) == (200, 20)
+    assert "and 180 more" in text
+    assert "5.0% noise (assumed)" in text
+    assert "would not start here" in text
+
+
+def test_faults_are_found_in_their_stratum(tmp_path):
+    parameters = {name: {"env": name, **EPOCHS, "default": 9} for name in "abc"}
+    solo = [{"values": {"a": n, "b": 2 * n}, "modes": ["solo"]} for n in range(1, 9)]
+    few = [{"values": {"a": n}, "modes": ["parallel"]} for n in (1, 2)]
+    model = {"name": "m", "command": ["x"], "parameters": parameters, "configurations": solo + few}
+    assert findings(Study(name="s", models=[model], background={"command": ["y"]}), tmp_path) == {
+        ("solo", "confounded", "a"),
+        ("solo", "confounded", "b"),
+        ("solo", "constant", "c"),
+        ("parallel", "constant", "b"),
+        ("parallel", "constant", "c"),
+        ("parallel", "too_few_runs", None),
+    }
+
+
+def test_a_value_that_runs_once_or_never(tmp_path):
+    switch = {"type": "bool", "default": False}
+    study = make_study(8, epochs=EPOCHS | {"default": 9}, amp=switch)
+    one_at_a_time = study.model_copy(update={"design": "one_at_a_time"})
+    assert findings(one_at_a_time, tmp_path) == {("solo", "one_cluster", "amp")}
+    found = findings(make_study(2, norm={"type": "choice", "values": list("abcd")}), tmp_path)
+    assert sum(kind == "unused_value" for _, kind, _ in found) == 2
+
+
+def test_earlier_runs_give_the_noise_and_the_cost(tmp_path, capsys):
+    study = make_study(256, epochs=EPOCHS).model_copy(update={"cooldown_s": 1.0})
+    assumed = judge(study, tmp_path / "s.toml", tmp_path)
+    noise = np.random.default_rng(0).normal(0, 0.2, 200)
+
+    def attempts(plan):
+        joules = (run.values["epochs"] * math.exp(e) for run, e in zip(plan, noise, strict=False))
+        parts = (energy_parts(j, "estimated") for j in joules)
+        return [make_attempt(run, energy=part) for run, part in zip(plan, parts, strict=False)]
+
+    store(study, tmp_path, attempts)
+    dry_run = judge(study, tmp_path / "s.toml", tmp_path)
+    (before,), (after,), forecast = assumed.strata, dry_run.strata, dry_run.forecast
+    assert (assumed.forecast, before.noise_runs, after.noise_runs) == (None, 0, 200)
+    assert after.noise_sd == pytest.approx(0.2, rel=0.1)
+    ratio = after.detectable[0].smallest_change / before.detectable[0].smallest_change
+    assert ratio == pytest.approx(after.noise_sd / 0.05, rel=0.03)
+    assert (forecast.runs, forecast.duration_s) == (56, 56 * 3.0)
+    to_go = sum(run.values["epochs"] for run in dry_run.runs)
+    assert forecast.energy.joules == pytest.approx(to_go, rel=0.25)
+    print_dry_run(dry_run)
+    assert "(estimated, scope job" in capsys.readouterr().out
+
+
+def test_energy_from_before_a_change_of_method_is_not_pooled(tmp_path):
+    study = make_study(8, epochs=EPOCHS)
+    parts = [energy_parts(1.0, "estimated")] * 3 + [energy_parts(50.0)]
+    store(study, tmp_path, lambda plan: map(lambda r, e: make_attempt(r, energy=e), plan, parts))
+    energy = judge(study, tmp_path / "s.toml", tmp_path).forecast.energy
+    assert (energy.joules, energy.method) == (200.0, "counter")
