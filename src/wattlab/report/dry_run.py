@@ -93,5 +93,5 @@ def _forecast(dry_run: DryRun) -> Iterator[str]:
     lacking = f"; without {', '.join(energy.missing)}" if energy.missing else ""
     basis = f"{energy.method}, scope {energy.scope}{lacking}"
     yield f"  energy  about {joules(energy.joules)} ({basis})"
-    if dry_run.backgrounds and energy.scope != "job":
-        yield "          In parallel runs that is the machine's energy, background included."
+    if any(run.mode == "parallel" for run in dry_run.runs):
+        yield "          For parallel runs that is machine energy, background included."

@@ -14,11 +14,11 @@ from wattlab.schema.fields import (
     Table,
     Text,
     Value,
-    near,
     repeated,
     slug,
 )
 from wattlab.schema.parameter import Better, Metric, Parameter
+from wattlab.schema.study_checks import check_backgrounds, check_design, check_listed
 
 MAX_RUNS = 100_000
 MAX_PARAMETERS = 200
@@ -75,26 +75,8 @@ class Model(Table):
         if twice := repeated(way for way in ways if way != "{}"):
             raise ValueError(f"two parameters are passed as {twice}: give each its own")
         for index, listed in enumerate(self.configurations):
-            self._check_listed(f"configurations[{index}]", listed)
+            check_listed(self, f"configurations[{index}]", listed)
         return self
-
-    def _check_listed(self, place: str, listed: Configuration) -> None:
-        for name, value in listed.values.items():
-            if (parameter := self.parameters.get(name)) is None:
-                raise ValueError(
-                    f"{place}.values.{name}: unknown parameter.{near(name, self.parameters)} "
-                    f"Expected one of: {', '.join(self.parameters) or '(none is declared)'}"
-                )
-            if not parameter.takes(value):
-                raise ValueError(
-                    f"{place}.values.{name}: expected type {parameter.type}, found {value!r:.60}"
-                )
-        unset = self.parameters.keys() - listed.values.keys() - self.defaults.keys()
-        if unset and listed.pass_defaults:
-            raise ValueError(
-                f"{place}: `{min(unset)}` has no value here and no `default`. Give it either, "
-                "or leave it to the script with pass_defaults = false"
-            )
 
     @property
     def defaults(self) -> dict[str, Value]:
@@ -146,9 +128,9 @@ class Study(Table):
     def _check(self) -> Self:
         if twice := repeated(model.key.casefold() for model in self.models):
             raise ValueError(f"two models share the name {twice!r}: rename one")
-        self._check_backgrounds()
+        check_backgrounds(self)
         for model in self.models:
-            self._check_design(model)
+            check_design(self, model)
         if (planned := self.planned) > MAX_RUNS:
             size = planned if planned < 10**15 else f"about 10^{round(math.log10(planned))}"
             lever = "`levels`" if self.design == "grid" else "`runs`"
@@ -157,40 +139,6 @@ class Study(Table):
                 f"Lower {lever} or `repeats`, or split the study"
             )
         return self
-
-    def _check_backgrounds(self) -> None:
-        named = self.background_by_name
-        listed = [(m, i, c) for m in self.models for i, c in enumerate(m.configurations)]
-        for load in (self.background, *(c.background for *_, c in listed)):
-            if load is not None and load != named[load.name]:
-                raise ValueError(
-                    f"two different backgrounds are named {load.name!r}: give each its own `name`"
-                )
-        for model, index, one in listed:
-            place = f"{self._place(model)}configurations[{index}]"
-            parallel = "parallel" in one.modes_beside(self.background)
-            if parallel and not (one.background or self.background):
-                raise ValueError(f'{place}: the mode "parallel" needs a `background`: add one')
-            if one.background and not parallel:
-                raise ValueError(f'{place}: its `background` never runs: add "parallel" to `modes`')
-
-    def _check_design(self, model: Model) -> None:
-        if not self.drawn(model) and not model.configurations and not self.default_runs:
-            raise ValueError(
-                'runs: this key is required, unless design = "grid" or every model lists its '
-                "`configurations`. For example: runs = 24"
-            )
-        from_defaults = self.design == "one_at_a_time" and self.runs
-        unset = model.parameters.keys() - model.defaults.keys()
-        if unset and (self.default_runs or from_defaults):
-            user = "`default_runs`" if self.default_runs else 'design = "one_at_a_time"'
-            raise ValueError(
-                f"{self._place(model)}parameters.{min(unset)}.default: this key is required "
-                f"by {user}. Give the script's own value"
-            )
-
-    def _place(self, model: Model) -> str:
-        return f"models.{model.name}." if len(self.models) > 1 else ""
 
     def drawn(self, model: Model) -> int:
         """How many configurations of `model` the design draws."""
