@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from wattlab.recording.results import load
     from wattlab.schema.summary import Summary
     from wattlab.study.dry_run import DryRun, plan_study
+    from wattlab.study.mutate.run import plan_mutation, run_mutation
+    from wattlab.study.mutate.translate import MutationPlan
     from wattlab.study.result import StudyResult, load_study
     from wattlab.study.runner import run_study
     from wattlab.timeline.energy import Energy
@@ -25,6 +27,7 @@ __all__ = [
     "DryRun",
     "Energy",
     "Measurement",
+    "MutationPlan",
     "StudyResult",
     "Summary",
     "WattlabError",
@@ -35,8 +38,10 @@ __all__ = [
     "load_study",
     "log",
     "measure",
+    "plan_mutation",
     "plan_study",
     "run_command",
+    "run_mutation",
     "run_study",
     "span",
 ]
@@ -45,6 +50,7 @@ _HOMES = {
     "DryRun": "study.dry_run",
     "Energy": "timeline.energy",
     "Measurement": "recording.measurement",
+    "MutationPlan": "study.mutate.translate",
     "StudyResult": "study.result",
     "Summary": "schema.summary",
     "attach": "recording.attach",
@@ -53,8 +59,10 @@ _HOMES = {
     "load_study": "study.result",
     "log": "recording.marks",
     "measure": "recording.measurement",
+    "plan_mutation": "study.mutate.run",
     "plan_study": "study.dry_run",
     "run_command": "recording.command",
+    "run_mutation": "study.mutate.run",
     "run_study": "study.runner",
     "span": "recording.marks",
 }

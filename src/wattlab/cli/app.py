@@ -10,6 +10,7 @@ import typer
 
 from wattlab._version import __version__
 from wattlab.cli.doctor import doctor
+from wattlab.cli.mutate import mutate
 from wattlab.cli.run import run
 from wattlab.cli.show import show
 from wattlab.cli.study import study
@@ -27,6 +28,7 @@ app = typer.Typer(
 app.command(rich_help_panel="Measure", context_settings={"allow_interspersed_args": False})(run)
 app.command(rich_help_panel="Measure")(doctor)
 app.command(rich_help_panel="Experiment")(study)
+app.command(rich_help_panel="Experiment")(mutate)
 app.command(rich_help_panel="Explain")(show)
 
 

@@ -10,7 +10,7 @@ from wattlab.schema.journal import Attempt, PlannedRun
 from wattlab.store import study as store
 from wattlab.study.attempt import Start, make_attempt
 from wattlab.study.batch import Batch, Progress
-from wattlab.study.exports import export_study
+from wattlab.study.exports import export_attempts, export_study
 from wattlab.study.ledger import Ledger
 from wattlab.study.settle import settle
 
@@ -38,6 +38,7 @@ class RunSequence:
         for note in notes:
             self._report(note=note)
         try:
+            export_attempts(self._batch, self._ledger.attempts)
             for run in self._warmups():
                 self._attempt(run)
             self._began_s = time.monotonic()
@@ -72,6 +73,7 @@ class RunSequence:
         self._cool_at_s = time.monotonic() + batch.study.cooldown_s
         store.append_attempt(batch.folder, attempt)
         self._ledger.add(attempt)
+        export_attempts(batch, [attempt])
         if attempt.status == "interrupted":
             stop.set()
         elif (now_s := time.monotonic()) >= self._table_due_s:

@@ -1,0 +1,131 @@
+"""`wattlab mutate`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from wattlab.cli.common import JsonFlag, StrictFlag, WattsPerThread, print_json
+
+if TYPE_CHECKING:
+    from wattlab.study.mutate.translate import MutationPlan
+
+_EXIT_INTERRUPTED = 130
+
+
+def _option(names: str, metavar: str, help: str, default: str | bool = False) -> Any:
+    return typer.Option(*names.split(), metavar=metavar, help=help, show_default=default)
+
+
+def mutate(
+    experiment_config: Annotated[
+        Path | None, _option("--experiment-config -ec", "FILE", "An experiment file.")
+    ] = None,
+    repo: Annotated[str | None, _option("--repo -r", "NAME", "The repository.")] = None,
+    model: Annotated[str | None, _option("--model -m", "NAME", "Its model.")] = None,
+    names: Annotated[
+        list[str] | None, _option("--mutate -mt", "NAMES", "Such as epochs,seed; or all.")
+    ] = None,
+    runs: Annotated[int | None, _option("--runs -n", "N", "Runs of each entry.", "1")] = None,
+    governor: Annotated[
+        str | None, _option("--governor -g", "NAME", "CPU governor; `keep` ignores the file's.")
+    ] = None,
+    max_retries: Annotated[
+        int | None, _option("--max-retries -mr", "N", "Retries of a run that fails.", "2")
+    ] = None,
+    list_models: Annotated[
+        bool, typer.Option("--list", "-l", help="List the models and their hyperparameters.")
+    ] = False,
+    config: Annotated[
+        Path | None, _option("--config -c", "FILE", "The models.", "models_config.json")
+    ] = None,
+    seed: Annotated[int | None, _option("--seed -s", "N", "Seed of the draws.", "0")] = None,
+    output: Annotated[
+        Path | None, _option("--output -o", "DIR", "The study's folder.", "runs/NAME")
+    ] = None,
+    dry_run: Annotated[
+        bool,
+        typer.Option("--dry-run", help="Print the commands and judge the design; run nothing."),
+    ] = False,
+    strict: StrictFlag = False,
+    watts_per_thread: WattsPerThread = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Run a study from models_config.json, with the flags and files of mutation_runner.py.
+
+    The same command resumes it. Example: wattlab mutate -r vision -m resnet -mt epochs -n 5
+    """
+    if list_models:
+        _list(config, as_json)
+        return
+
+    from wattlab.report.mutate import print_plan
+    from wattlab.study.mutate.run import plan_mutation
+
+    plan = plan_mutation(
+        experiment_config,
+        output,
+        config=config,
+        repo=repo,
+        model=model,
+        mutate=",".join(names) if names else None,
+        runs=runs,
+        governor=governor,
+        max_retries=max_retries,
+        seed=seed,
+    )
+    print_plan(plan)
+    if dry_run:
+        _dry_run(plan, as_json)
+    else:
+        _run(plan, strict, watts_per_thread, as_json)
+
+
+def _list(config: Path | None, as_json: bool) -> None:
+    from wattlab.formats.models_config import read_models_config
+    from wattlab.report.mutate import models_document, print_models
+    from wattlab.study.mutate.request import find_config
+
+    models = read_models_config(find_config(config))
+    if as_json:
+        print_json(models_document(models))
+    else:
+        print_models(models)
+
+
+def _dry_run(plan: "MutationPlan", as_json: bool) -> None:
+    from wattlab.report.dry_run import print_dry_run
+    from wattlab.report.mutate import plan_keys
+    from wattlab.study.dry_run import judge
+
+    judged = judge(plan.study, plan.config, plan.folder)
+    if as_json:
+        warned = replace(judged, warnings=(*plan.warnings, *judged.warnings))
+        print_json(vars(warned) | plan_keys(plan))
+    else:
+        print_dry_run(judged)
+
+
+def _run(plan: "MutationPlan", strict: bool, watts_per_thread: float | None, as_json: bool) -> None:
+    from wattlab.report.mutate import plan_keys, saying_if_complete
+    from wattlab.report.study import print_study, study_document
+    from wattlab.report.study_progress import progress_display
+    from wattlab.study.mutate.run import run_mutation
+
+    with progress_display() as show:
+        result = run_mutation(
+            plan,
+            strict=strict,
+            watts_per_thread=watts_per_thread,
+            on_progress=saying_if_complete(show),
+        )
+    if as_json:
+        warned = replace(result, warnings=(*plan.warnings, *result.warnings))
+        print_json(study_document(warned) | plan_keys(plan))
+    else:
+        print_study(result)
+    if result.status == "unfinished":
+        raise typer.Exit(_EXIT_INTERRUPTED)
+    if result.status == "failing" or not result.succeeded:
+        raise typer.Exit(1)
