@@ -1,5 +1,5 @@
 """`python -m wattlab`"""
 
-from wattlab.cli.app import main
+from wattlab.cli.main import main
 
 main()

@@ -15,6 +15,7 @@ MIN_COVERAGE = 0.95
 _PARTS = {"cpu": "energy_cpu_total", "gpu": "energy_gpu_total"}
 _BASIS_COLUMNS = [
     "mode",
+    "background",
     "host",
     "watts_per_thread",
     "energy_total_missing",
@@ -57,6 +58,7 @@ def select(rows: pd.DataFrame, model: ModelInfo) -> tuple[pd.DataFrame, list[Lef
         "failed": ~rows["training_success"],
         "no_energy": ~((joules > 0) & np.isfinite(joules)),
         "low_coverage": (coverage < MIN_COVERAGE).any(axis=1),
+        "bad_background": rows["background_status"].isin(["crashed", "idle"]),
         "no_parameter": parameters.isna().any(axis=1),
     }
     usable = pd.Series(True, index=rows.index)

@@ -1,9 +1,5 @@
-"""The `wattlab` command."""
+"""The commands, grouped by task."""
 
-import contextlib
-import gc
-import io
-import sys
 from typing import Annotated
 
 import typer
@@ -14,9 +10,6 @@ from wattlab.cli.mutate import mutate
 from wattlab.cli.run import run
 from wattlab.cli.show import show
 from wattlab.cli.study import study
-from wattlab.errors import WattlabError
-from wattlab.recording.sampler_link import head_start
-from wattlab.report.text import plain
 
 app = typer.Typer(
     help="What training and serving models costs in energy, time and hardware, and why.",
@@ -48,17 +41,3 @@ def _options(
     ] = False,
 ) -> None:
     pass
-
-
-def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a user's characters
-        sys.stdout.reconfigure(errors="backslashreplace")
-    gc.set_threshold(100_000)  # imports make many objects and next to no garbage
-    try:
-        with head_start() if sys.argv[1:2] == ["run"] else contextlib.nullcontext():
-            app(prog_name="wattlab")
-    except WattlabError as error:
-        print(f"wattlab: {plain(str(error))}", file=sys.stderr)
-        sys.exit(2)
-    finally:
-        gc.freeze()  # spares the interpreter a last search for garbage

@@ -1,20 +1,13 @@
 """`wattlab run`"""
 
-import contextlib
-import os
-import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from wattlab.cli.common import StrictFlag, WattsPerThread
+from wattlab.cli.run_ending import leave
 from wattlab.errors import WattlabError
-from wattlab.schema.summary import Summary
-
-TIMED_OUT = 124  # as timeout(1) has it
-INTERRUPTED = 128 + signal.SIGINT
 
 
 def run(
@@ -52,7 +45,6 @@ def run(
     """
     from wattlab.recording.attach import attach
     from wattlab.recording.command import run_command
-    from wattlab.report.run import describe_run
 
     if pid is not None and not command:
         if baseline is not None:
@@ -72,28 +64,4 @@ def run(
         )
     else:
         raise WattlabError("Give either a command, as in `wattlab run -- sleep 5`, or --pid.")
-    if sys.stderr:
-        with contextlib.suppress(OSError):  # a closed or full stderr must not change the status
-            os.write(2, f"\n{describe_run(summary, full=False)}\n".encode())
-    _leave(summary)
-
-
-def _leave(summary: Summary) -> None:
-    code = summary.exit_code
-    if summary.status == "timed_out":
-        code = TIMED_OUT
-    elif code is None:
-        code = INTERRUPTED if summary.status == "interrupted" else 0
-    if summary.status == "interrupted" and code == INTERRUPTED and _in_foreground():
-        # A shell breaks out of a loop only if its child died of the Ctrl-C.
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-        signal.raise_signal(signal.SIGINT)
-    raise typer.Exit(code)
-
-
-def _in_foreground() -> bool:
-    try:
-        with open("/dev/tty", "rb", buffering=0) as terminal:
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
+    leave(summary)

@@ -2,7 +2,7 @@
 
 import os
 import signal
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from pathlib import Path
 
@@ -43,19 +43,38 @@ def run_command(
     require_positive("timeout", timeout_s)
     require_positive("grace period", grace_s, or_zero=True)
     options = Options(folder, strict, watts_per_thread, baseline_s)
+    job = checked_job(command, cwd, env, timeout_s, grace_s, quiet=quiet)
+    return record_job(job, options, quiet=quiet)
+
+
+def checked_job(
+    command: Sequence[str],
+    cwd: Path | str | None,
+    env: Mapping[str, str] | None,
+    timeout_s: float | None,
+    grace_s: float = GRACE_S,
+    *,
+    quiet: bool,
+) -> Job:
     cwd = os.path.abspath(cwd or ".")
     environ = {**os.environ, **(env or {})}
     check_command(command, cwd, environ)
-    words = tuple(map(os.fspath, command))
+    return Job(tuple(map(os.fspath, command)), cwd, environ, timeout_s, grace_s, quiet)
 
+
+def record_job(
+    job: Job, options: Options, *, quiet: bool, cancelled: Callable[[], bool] = lambda: False
+) -> Summary:
+    """`cancelled` tells of a stop that the caller's own handler took during the set-up."""
     with closing(Launch(quiet=quiet)) as launch:
-        recorder = Recorder(Target(launch.pid, environ, count_root=False), words, cwd, options)
-        environ[layout.RECORD_VARIABLE] = os.fspath(recorder.host_folder)
+        target = Target(launch.pid, job.env, count_root=False)
+        recorder = Recorder(target, job.command, job.cwd, options)
+        env = job.env | {layout.RECORD_VARIABLE: os.fspath(recorder.host_folder)}
         with closing(recorder.sampler):
-            return _record(launch, recorder, Job(words, cwd, environ, timeout_s, grace_s, quiet))
+            return _record(launch, recorder, job._replace(env=env), cancelled)
 
 
-def _record(launch: Launch, recorder: Recorder, job: Job) -> Summary:
+def _record(launch: Launch, recorder: Recorder, job: Job, cancelled: Callable[[], bool]) -> Summary:
     stops: list[int] = []
     running = False
 
@@ -70,9 +89,9 @@ def _record(launch: Launch, recorder: Recorder, job: Job) -> Summary:
 
     with handling((*STOP_SIGNALS, *PASSED_SIGNALS, signal.SIGWINCH), on_signal):
         launch.prepare(recorder.folder / layout.OUTPUT_LOG)
-        recorder.start(cancelled=lambda: stops)
+        recorder.start(cancelled=lambda: stops or cancelled())
         outcome = Outcome(None, "interrupted")
-        if not stops:
+        if not (stops or cancelled()):
             launch.start(job)
             running = True
             if stops:
@@ -89,9 +108,7 @@ def _record(launch: Launch, recorder: Recorder, job: Job) -> Summary:
             )
         summary = recorder.stop(end_s, _status(outcome), outcome.exit_code, outcome.cpu_time_s)
 
-    if (
-        stops and summary.status != "interrupted"
-    ):  # it came too late for the job: it is the caller's
+    if stops and summary.status != "interrupted":  # too late for the job, so it is the caller's
         signal.raise_signal(stops[0])
     if outcome.error:
         raise WattlabError(

@@ -81,8 +81,8 @@ class span:
         if self._sync and kind is None:  # after a CUDA error, waiting would raise another
             synchronise(self._sync)
         if (target := sink.current) is not None:
-            synchronised = self._sync is not False
-            target.put((self._name, parent, start_ns, monotonic_ns(), counts, synchronised))
+            waited = self._sync is not False
+            target.put((self._name, parent, start_ns, monotonic_ns(), counts or None, waited))
 
     def __call__(self, function: F) -> F:
         return decorate(function, lambda: span(self._name, sync=self._sync, **self._counts))

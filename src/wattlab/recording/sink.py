@@ -5,7 +5,6 @@ import os
 import sys
 import threading
 import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -27,11 +26,12 @@ class Sink:
     def __init__(self, host_folder: Path, *, worker: bool) -> None:
         self.host_folder = host_folder
         self._file = SpanFile(host_folder)
-        self._queue: deque[Stamp] = deque()
+        # Stamps end to end: a tuple kept for each would keep the job's garbage collector busy.
+        self._queue: list[Any] = []
         self._lock = threading.RLock()
         self._closed = threading.Event()
         self._checked_s = time.monotonic()
-        self.put: Callable[[Stamp], None] = self._write_now if worker else self._queue.append
+        self.put: Callable[[Stamp], None] = self._write_now if worker else self._queue.extend
         if not worker:
             threading.Thread(target=self._keep_flushing, name="wattlab", daemon=True).start()
 
@@ -45,8 +45,8 @@ class Sink:
 
     def flush(self) -> None:
         with self._lock:
-            take = self._queue.popleft
-            stamps = [take() for _ in range(len(self._queue))]
+            stamps = self._queue[:]
+            del self._queue[: len(stamps)]
             self._file.write_spans(stamps, gpu_in_use=cuda() is not None)
 
     def close(self) -> str | None:
@@ -61,7 +61,7 @@ class Sink:
             return self._file.close()
 
     def _write_now(self, stamp: Stamp) -> None:
-        self._queue.append(stamp)
+        self._queue.extend(stamp)
         self.flush()
         if time.monotonic() - self._checked_s > FLUSH_S:
             self._close_if_over()

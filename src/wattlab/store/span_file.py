@@ -5,8 +5,7 @@ import math
 import os
 import time
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
-from operator import itemgetter
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +17,7 @@ MAX_NAME_CHARACTERS = 200
 MAX_COUNT = 1e100
 
 # Name, parent's name, start and end in monotonic nanoseconds, counts, whether the GPU was awaited.
-Stamp = tuple[str, str | None, int, int, Mapping[str, Any], bool]
+Stamp = tuple[str, str | None, int, int, Mapping[str, Any] | None, bool]
 
 
 class SpanFile:
@@ -29,14 +28,19 @@ class SpanFile:
         self._file = AppendFile(host_folder / layout.SPANS / name)
         self._warned: set[str] = set()
 
-    def write_spans(self, stamps: Iterable[Stamp], *, gpu_in_use: bool) -> None:
-        kinds: dict[tuple[Any, ...], list[Stamp]] = defaultdict(list)
-        for stamp in stamps:
-            kinds[stamp[0], stamp[1], stamp[5], tuple(stamp[4])].append(stamp)
+    def write_spans(self, stamps: list[Any], *, gpu_in_use: bool) -> None:
+        """`stamps` holds the fields of one `Stamp` after another."""
+        names, parents, starts, ends, all_counts, syncs = (stamps[n::6] for n in range(6))
+        keys_of = [tuple(counts) if counts else () for counts in all_counts]
+        kinds: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+        for place, kind in enumerate(zip(names, parents, syncs, keys_of, strict=True)):
+            kinds[kind].append(place)
         lines = []
-        for (name, parent, synchronised, keys), batch in kinds.items():
-            # `zip(*batch)` would make an iterator per span, and so set off the job's collector.
-            start_ns, end_ns, counts = (list(map(itemgetter(n), batch)) for n in (2, 3, 4))
+        for (name, parent, synchronised, keys), places in kinds.items():
+            start_ns, end_ns, counts = (
+                column if len(kinds) == 1 else [column[place] for place in places]
+                for column in (starts, ends, all_counts)
+            )
             line = {
                 "name": name[:MAX_NAME_CHARACTERS],
                 "parent": parent and parent[:MAX_NAME_CHARACTERS],

@@ -4,7 +4,8 @@ import threading
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from wattlab.recording.command import run_command
+from wattlab.recording.command import checked_job, record_job
+from wattlab.recording.recorder import Options
 from wattlab.recording.results import load
 from wattlab.schema.journal import Attempt, Conditions, PlannedRun
 from wattlab.schema.study import Model, Study
@@ -46,17 +47,10 @@ def make_attempt(batch: Batch, start: Start, stop: threading.Event) -> Attempt |
         return None
 
     def record(baseline_s: float | None = None) -> Summary:
-        return run_command(
-            call.command,
-            run_dir,
-            cwd=batch.cwd / model.cwd,
-            env=call.env | batch.env,
-            timeout_s=batch.study.timeout_s,
-            quiet=True,
-            strict=batch.strict,
-            watts_per_thread=batch.watts_per_thread,
-            baseline_s=baseline_s,
-        )
+        cwd, env = batch.cwd / model.cwd, call.env | batch.env
+        job = checked_job(call.command, cwd, env, batch.study.timeout_s, quiet=True)
+        options = Options(run_dir, batch.strict, batch.watts_per_thread, baseline_s)
+        return record_job(job, options, quiet=True, cancelled=stop.is_set)
 
     if start.run.background is None:
         return _describe(batch.study, start, record(), run_dir)
@@ -74,7 +68,7 @@ def recover_attempt(batch: Batch, run_dir: Path) -> Attempt | None:
     if not (run_dir / layout.MANIFEST).exists():
         return None
     start = read_document(run_dir / store.ATTEMPT, Start)
-    summary = load(run_dir, rebuild=True)
+    summary = load(run_dir, rebuild=not (run_dir / layout.SUMMARY).exists())
     if summary.status == "running":  # recorded on another host, or before a reboot
         summary = replace(summary, status="interrupted")
     return _describe(batch.study, start, summary, run_dir)

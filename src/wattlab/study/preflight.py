@@ -30,7 +30,7 @@ def has_gpu(inventory: Inventory) -> bool:
     return any(device.kind == "gpu" for device in inventory.devices)
 
 
-def sensor_notes(study: Study, inventory: Inventory) -> Iterator[str]:
+def opening_notes(study: Study, inventory: Inventory) -> Iterator[str]:
     for problem in inventory.problems:
         if problem.lacking and problem.part not in ("cpu", "dram"):
             yield f"Not measured: {problem}"
@@ -39,5 +39,7 @@ def sensor_notes(study: Study, inventory: Inventory) -> Iterator[str]:
             "No CPU sensor can be read, so CPU energy is estimated from CPU time. "
             "`wattlab doctor` says why, and --strict refuses instead."
         )
+    if study.design == "grid" and study.runs:
+        yield "A grid runs every combination, so `runs` has no effect; `levels` sets its size."
     if study.cooldown_gpu_celsius is not None and not has_gpu(inventory):
         yield "There is no GPU, so `cooldown_gpu_celsius` has no effect."

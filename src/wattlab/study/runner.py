@@ -16,7 +16,7 @@ from wattlab.schema.study_file import read_study_file
 from wattlab.store.study_lock import holding
 from wattlab.study.batch import Batch, Progress
 from wattlab.study.governor import check_governor, governor_set
-from wattlab.study.preflight import has_gpu, require_programs, sensor_notes
+from wattlab.study.preflight import has_gpu, opening_notes, require_programs
 from wattlab.study.result import StudyResult, load_study
 from wattlab.study.resume import planned_record, take_over
 from wattlab.study.sequence import RunSequence
@@ -64,7 +64,7 @@ def execute(
         require_measured(inventory)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     batch = Batch(study, folder.resolve(), source.parent, now, strict, watts_per_thread)
-    notes = list(sensor_notes(study, inventory))
+    notes = list(opening_notes(study, inventory))
     stop = threading.Event()
 
     with holding(folder), ExitStack() as stack:

@@ -1,0 +1,49 @@
+"""The `wattlab` program."""
+
+import contextlib
+import gc
+import io
+import os
+import sys
+
+from wattlab.errors import WattlabError
+from wattlab.recording.sampler_link import head_start
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a user's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
+    gc.set_threshold(100_000)  # imports make many objects and next to no garbage
+    try:
+        with head_start() if sys.argv[1:2] == ["run"] else contextlib.nullcontext():
+            _dispatch(sys.argv[1:])
+    except WattlabError as error:
+        from wattlab.report.text import plain
+
+        print(f"wattlab: {plain(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
+    finally:
+        gc.freeze()  # spares the interpreter a last search for garbage
+
+
+def _dispatch(words: list[str]) -> None:
+    """The plainest forms of `run` do without Typer, which takes longer to load than they to run."""
+    plain = "WATTLAB_WATTS_PER_THREAD" not in os.environ
+    match words:
+        case ["run", "--", *command] if command and plain:
+            _run(command, None)
+        case ["run", "-o", folder, "--", *command] if command and folder and plain:
+            _run(command, folder)
+        case _:
+            from wattlab.cli.app import app
+
+            app(prog_name="wattlab")
+
+
+def _run(command: list[str], folder: str | None) -> None:
+    from wattlab.cli.run_ending import leave
+    from wattlab.recording.command import run_command
+
+    leave(run_command(command, folder))

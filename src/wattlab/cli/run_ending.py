@@ -1,0 +1,39 @@
+"""How `wattlab run` ends: with a summary on stderr, and the job's exit status."""
+
+import contextlib
+import os
+import signal
+import sys
+from typing import TYPE_CHECKING, NoReturn
+
+if TYPE_CHECKING:
+    from wattlab.schema.summary import Summary
+
+TIMED_OUT = 124  # as timeout(1) has it
+INTERRUPTED = 128 + signal.SIGINT
+
+
+def leave(summary: "Summary") -> NoReturn:
+    from wattlab.report.run import describe_run
+
+    if sys.stderr:
+        with contextlib.suppress(OSError):  # a closed or full stderr must not change the status
+            os.write(2, f"\n{describe_run(summary, full=False)}\n".encode())
+    code = summary.exit_code
+    if summary.status == "timed_out":
+        code = TIMED_OUT
+    elif code is None:
+        code = INTERRUPTED if summary.status == "interrupted" else 0
+    if summary.status == "interrupted" and code == INTERRUPTED and _in_foreground():
+        # A shell breaks out of a loop only if its child died of the Ctrl-C.
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        signal.raise_signal(signal.SIGINT)
+    sys.exit(code)
+
+
+def _in_foreground() -> bool:
+    try:
+        with open("/dev/tty", "rb", buffering=0) as terminal:
+            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
+    except OSError:
+        return False
