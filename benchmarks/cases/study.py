@@ -8,8 +8,10 @@ from statistics import median
 
 from benchmarks.harness.lab import BIN, Env, Lab, require
 from benchmarks.harness.table import SIMULATED, Row, Target, seconds
+from tests.support.gpu import Wave
 
 USES_PEERS = False
+IDLE = Wave(high_s=0.0)
 FEW, MANY, LARGE = 2, 42, 10_000
 STUDY = """
 name = "bench"
@@ -21,7 +23,7 @@ parameters.rate = {{ flag = "--rate", type = "float", range = [0.001, 0.1], scal
 
 
 def run(lab: Lab) -> Iterator[Row]:
-    for label, env in (("no GPU", lab.gpus(0)), (f"1 GPU, {SIMULATED}", lab.gpus(1))):
+    for label, env in (("no GPU", lab.gpus(0)), (f"1 GPU, {SIMULATED}", lab.gpus(1, IDLE))):
         each_s = median(_each_s(lab, env) for _ in range(3))
         target = Target("< 0.3 s", each_s < 0.3)
         yield Row(f"a study's cost per run ({label})", seconds(each_s), target=target)
@@ -56,6 +58,8 @@ def _fill_all_but_one(lab: Lab, file: Path) -> None:
     """Copies of one real attempt stand for the runs so far."""
     from wattlab.schema.study_file import read_study_file
     from wattlab.store import study as store
+    from wattlab.study.batch import Batch
+    from wattlab.study.exports import export_attempts
     from wattlab.study.resume import planned_record
 
     small, folder = _write(lab, 1), file.parent / "out"
@@ -70,5 +74,6 @@ def _fill_all_but_one(lab: Lab, file: Path) -> None:
         (folder / attempt.folder).mkdir(parents=True)
         for source in (small.parent / "out" / real.folder).glob("*.json"):
             (folder / attempt.folder / source.name).write_bytes(source.read_bytes())
+    export_attempts(Batch(manifest.study, folder, folder, real.batch, False, None), attempts)
     store.write_manifest(folder, manifest)
     store.replace_journal(folder, attempts)

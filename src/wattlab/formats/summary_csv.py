@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from wattlab.formats.experiment_json import identity, job_fields
-from wattlab.formats.table_csv import _cell
+from wattlab.formats.table_csv import safe_cell
 from wattlab.schema.fields import value_text
 from wattlab.schema.journal import Attempt
 from wattlab.schema.study import Model, Study
@@ -43,7 +43,9 @@ def summary_text(study: Study, attempts: Iterable[Attempt]) -> str:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(header)
-    writer.writerows(["" if row.get(n) is None else _cell(row[n]) for n in header] for row in rows)
+    writer.writerows(
+        ["" if row.get(n) is None else safe_cell(row[n]) for n in header] for row in rows
+    )
     return text.getvalue()
 
 

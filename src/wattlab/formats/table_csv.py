@@ -18,7 +18,7 @@ def write_csv(table: RunTable, path: Path) -> None:
     frame = table.frame.copy()
     for name in frame.columns:
         if not is_numeric_dtype(frame[name]):
-            frame[name] = frame[name].astype(object).mask(frame[name].isna(), "").map(_cell)
+            frame[name] = frame[name].astype(object).mask(frame[name].isna(), "").map(safe_cell)
     sidecar = {"format": TABLE_FORMAT, "text_escape": "'", "models": table.models}
     try:
         write_document(path.with_name(f"{path.name}.meta.json"), sidecar)
@@ -27,7 +27,7 @@ def write_csv(table: RunTable, path: Path) -> None:
         raise WattlabError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-def _cell(value: Any) -> str:
+def safe_cell(value: Any) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
     if isinstance(value, str) and (value.startswith(_FORMULA_STARTS) or value[:1].isspace()):
         return f"'{value}"

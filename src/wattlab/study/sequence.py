@@ -76,7 +76,7 @@ class RunSequence:
         export_attempts(batch, [attempt])
         if attempt.status == "interrupted":
             stop.set()
-        elif (now_s := time.monotonic()) >= self._table_due_s:
+        elif run is not self._pending[-1] and (now_s := time.monotonic()) >= self._table_due_s:
             export_study(batch, self._ledger.attempts)
             self._table_due_s = now_s + (time.monotonic() - now_s) / _TABLE_TIME_SHARE
         self._report(last=attempt)

@@ -24,9 +24,9 @@ def settle(
     """Wait as the study asks, and return the machine's state at the end of that."""
     began_s = time.monotonic()
     state = _look(probe, GLANCE_S, stop)
-    if _gpu_is_busy(state):
-        state = _look(probe, GPU_MEMORY_S, stop)
-    elif state.busy:  # a glance can be one process starting up
+    while _gpu_is_busy(state) and time.monotonic() < began_s + GPU_MEMORY_S and not stop.is_set():
+        state = _look(probe, GLANCE_S, stop)
+    if state.busy:  # a glance can be one process starting up
         state = _look(probe, 2 * GLANCE_S, stop)
     if reason := _reason_to_wait(study, state):
         note(f"Waiting, since {reason}.")
