@@ -102,9 +102,21 @@ class ModelInfo:
     metrics: tuple[MetricInfo, ...] = ()
 
 
+@dataclass(frozen=True)
+class Note:
+    """Something wrong with a source that only its reader can see, such as another run's cells."""
+
+    kind: str
+    message: str
+    run_ids: tuple[str, ...] = ()
+    invalidates: tuple[str, ...] = ()
+    """The columns of those runs that cannot be trusted as they stand in the table."""
+
+
 @dataclass(frozen=True, eq=False)
 class RunTable:
     frame: pd.DataFrame
     """Failed runs have rows too. A value that is missing is NA, never 0."""
     models: tuple[ModelInfo, ...]
     """An entry for every repository and model in `frame`."""
+    notes: tuple[Note, ...] = ()
