@@ -114,3 +114,9 @@ def test_the_files_have_every_key_of_the_real_ones(wattlab, outside_data, tmp_pa
         assert keys(json.loads(path.read_text())) <= keys(ours)
     fixed = [name for name in summary(real)[0] if not name.startswith("hyperparam_")]
     assert [name for name in summary(tmp_path / "out")[0] if name in fixed] == fixed
+
+
+def test_a_dry_run_with_a_background_is_json(wattlab, tmp_path):
+    file = write_experiments(tmp_path, {"foreground": NET, "background": LOAD})
+    dry = json.loads(wattlab("mutate", "-ec", file, "--dry-run", "--json").stdout)
+    assert [load["name"] for load in dry["backgrounds"]] == [dry["runs"][0]["background"]]

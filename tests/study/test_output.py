@@ -30,6 +30,26 @@ def test_last_match(read, content, expected):
     assert read(content) == ({"loss": expected}, [])
 
 
+@pytest.mark.parametrize("pattern", [r"loss: ([0-9.]+)", r"loss: (\d+\.\d+)", r"loss: (-?\d+)"])
+@pytest.mark.parametrize("end", [b"\nloss: nan\n", b" loss: NaN", b"\nloss: -inf, lr: 0.1"])
+def test_a_run_that_diverged_keeps_no_earlier_value(read, pattern, end):
+    values, (problem,) = read(b"loss: 0.5" + end, pattern)
+    assert (values, "is not a finite number" in problem) == ({"loss": None}, True)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"loss: nan\nloss: 0.5",
+        b"loss: nan loss: 0.5",
+        b"loss: 0.5 norm: inf",
+        b"loss: 0.5\nloss: info",
+    ],
+)
+def test_nan_elsewhere_changes_nothing(read, content):
+    assert read(content, r"loss: ([0-9.]+)") == ({"loss": 0.5}, [])
+
+
 def test_a_pattern_that_stops_before_the_exponent(read):
     assert read(b"loss: 3.2e-05\n", r"loss: ([0-9.]+)") == ({"loss": 3.2e-05}, [])
 

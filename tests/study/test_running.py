@@ -90,3 +90,15 @@ def test_an_unknown_governor_is_refused(governor, wattlab, write_study, tmp_path
     done = wattlab("study", write_study("", 1, 'governor = "turbo"\n'), "-o", "out")
     assert (done.returncode, (tmp_path / "out").exists()) == (2, False)
     assert "Use: performance, powersave" in done.stderr
+
+
+def test_unused_levels_and_another_home_are_noted(write_study, tmp_path):
+    rest = 'parameters.n = { flag = "-n", type = "int", range = [1, 9], levels = 4 }\n'
+    file, seen = write_study("", 1, rest), []
+    run_study(file, tmp_path / "out", on_progress=lambda progress: seen.append(str(progress.note)))
+    assert any("`levels` has no effect" in note for note in seen)
+    assert not any("was last run from" in note for note in seen)
+    (tmp_path / "other").mkdir()
+    moved = file.rename(tmp_path / "other" / file.name)
+    run_study(moved, tmp_path / "out", on_progress=lambda progress: seen.append(str(progress.note)))
+    assert any("was last run from" in note for note in seen)

@@ -1,17 +1,21 @@
 """`wattlab mutate`."""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from wattlab.cli.common import JsonFlag, StrictFlag, WattsPerThread, print_json
+from wattlab.cli.study_common import (
+    DryRunFlag,
+    StudyFolder,
+    exit_unless_done,
+    show_dry_run,
+    show_result,
+)
 
 if TYPE_CHECKING:
     from wattlab.study.mutate.translate import MutationPlan
-
-_EXIT_INTERRUPTED = 130
 
 
 def _option(names: str, metavar: str, help: str, default: str | bool = False) -> Any:
@@ -41,13 +45,8 @@ def mutate(
         Path | None, _option("--config -c", "FILE", "The models.", "models_config.json")
     ] = None,
     seed: Annotated[int | None, _option("--seed -s", "N", "Seed of the draws.", "0")] = None,
-    output: Annotated[
-        Path | None, _option("--output -o", "DIR", "The study's folder.", "runs/NAME")
-    ] = None,
-    dry_run: Annotated[
-        bool,
-        typer.Option("--dry-run", help="Print the commands and judge the design; run nothing."),
-    ] = False,
+    output: StudyFolder = None,
+    dry_run: DryRunFlag = False,
     strict: StrictFlag = False,
     watts_per_thread: WattsPerThread = None,
     as_json: JsonFlag = False,
@@ -95,21 +94,14 @@ def _list(config: Path | None, as_json: bool) -> None:
 
 
 def _dry_run(plan: "MutationPlan", as_json: bool) -> None:
-    from wattlab.report.dry_run import print_dry_run
-    from wattlab.report.mutate import plan_keys
     from wattlab.study.dry_run import judge
 
     judged = judge(plan.study, plan.config, plan.folder)
-    if as_json:
-        warned = replace(judged, warnings=(*plan.warnings, *judged.warnings))
-        print_json(vars(warned) | plan_keys(plan))
-    else:
-        print_dry_run(judged)
+    show_dry_run(judged, as_json, _added_keys(plan, judged.warnings))
 
 
 def _run(plan: "MutationPlan", strict: bool, watts_per_thread: float | None, as_json: bool) -> None:
-    from wattlab.report.mutate import plan_keys, saying_if_complete
-    from wattlab.report.study import print_study, study_document
+    from wattlab.report.mutate import saying_if_complete
     from wattlab.report.study_progress import progress_display
     from wattlab.study.mutate.run import run_mutation
 
@@ -120,12 +112,11 @@ def _run(plan: "MutationPlan", strict: bool, watts_per_thread: float | None, as_
             watts_per_thread=watts_per_thread,
             on_progress=saying_if_complete(show),
         )
-    if as_json:
-        warned = replace(result, warnings=(*plan.warnings, *result.warnings))
-        print_json(study_document(warned) | plan_keys(plan))
-    else:
-        print_study(result)
-    if result.status == "unfinished":
-        raise typer.Exit(_EXIT_INTERRUPTED)
-    if result.status == "failing" or not result.succeeded:
-        raise typer.Exit(1)
+    show_result(result, as_json, _added_keys(plan, result.warnings))
+    exit_unless_done(result)
+
+
+def _added_keys(plan: "MutationPlan", warnings: tuple[str, ...]) -> dict[str, Any]:
+    from wattlab.report.mutate import plan_keys
+
+    return {"warnings": [*plan.warnings, *warnings], **plan_keys(plan)}

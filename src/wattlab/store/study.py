@@ -29,6 +29,8 @@ class StudyRecord:
     """The journal ends in an unfinished line, which is not among `attempts`."""
     earlier: Study | None = None
     """When a study is being resumed: as it was before any edit."""
+    earlier_file: str | None = None
+    """Likewise: the file that it was last read from."""
 
 
 def is_study(path: Path | str) -> bool:

@@ -15,6 +15,7 @@ BLOCK_BYTES = 2**20
 # A line longer than a block is searched in pieces that overlap by this much.
 _OVERLAP_BYTES = 4096
 _COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+_NOT_FINITE = re.compile(r"[+-]?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
 _EXPONENT = re.compile(r"[eE][+-]?\d+")
 
 
@@ -55,17 +56,42 @@ def _last_matches(log: Path, patterns: Mapping[str, re.Pattern[str]]) -> dict[st
     for line in _lines_backwards(log):
         if not wanted:
             break
+        masked = _masked(line)
         for name, pattern in wanted:
-            if pattern.search(line):
-                *_, match = pattern.finditer(line)
-                found[name] = _captured(match)
+            if not (masked or pattern.search(line)):
+                continue
+            if (text := _last_in_line(pattern, line, masked)) is not None:
+                found[name] = text
                 wanted = [entry for entry in wanted if entry[0] != name]
     return found
 
 
+def _masked(line: str) -> str | None:
+    """With a number of the same length in place of each nan or inf. `None` if there is none."""
+    lower = line.lower()
+    if "nan" not in lower and "inf" not in lower:
+        return None
+    masked, count = _NOT_FINITE.subn(lambda word: "0.".ljust(len(word[0]), "0"), line)
+    return masked if count else None
+
+
+def _last_in_line(pattern: re.Pattern[str], line: str, masked: str | None) -> str | None:
+    """`([0-9.]+)` cannot match nan, and a run that diverged must not keep its last good value."""
+    last = next(reversed(list(pattern.finditer(line))), None)
+    if masked:
+        words = {word.start(): word[0] for word in _NOT_FINITE.finditer(line)}
+        for later in reversed(list(pattern.finditer(masked, last.end() if last else 0))):
+            if (group := _group(later)) and later.start(group) in words:
+                return words[later.start(group)]
+    return _captured(last) if last else None
+
+
+def _group(match: re.Match[str]) -> int | None:
+    return next((n for n, text in enumerate(match.groups(), 1) if text is not None), None)
+
+
 def _captured(match: re.Match[str]) -> str:
-    group = next((n for n, text in enumerate(match.groups(), 1) if text is not None), None)
-    if group is None:
+    if (group := _group(match)) is None:
         return ""
     # `([0-9.]+)` stops short in 3.2e-05, which must not be read as 3.2.
     exponent = _EXPONENT.match(match.string, match.end(group))

@@ -41,5 +41,9 @@ def opening_notes(study: Study, inventory: Inventory) -> Iterator[str]:
         )
     if study.design == "grid" and study.runs:
         yield "A grid runs every combination, so `runs` has no effect; `levels` sets its size."
+    if study.design != "grid" and any(
+        p.levels for m in study.models for p in m.parameters.values()
+    ):
+        yield f'The design is {study.design}, so `levels` has no effect; it needs design = "grid".'
     if study.cooldown_gpu_celsius is not None and not has_gpu(inventory):
         yield "There is no GPU, so `cooldown_gpu_celsius` has no effect."

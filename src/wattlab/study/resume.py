@@ -43,12 +43,20 @@ def planned_record(study: Study, source: Path, folder: Path, now: str) -> store.
         plan=old.plan if study == old.study else tuple(plan(study, old.plan)),
         excused=(*old.excused, *Ledger(old, record.attempts).excusable()),
     )
-    return replace(record, manifest=manifest, earlier=old.study)
+    return replace(record, manifest=manifest, earlier=old.study, earlier_file=old.file)
 
 
 def take_over(batch: Batch, record: store.StudyRecord, note: Callable[[str], None]) -> Ledger:
     """Bring the folder in line with `record`. The caller holds the lock."""
     attempts = list(record.attempts)
+    if (
+        record.earlier_file
+        and (was := Path(record.earlier_file).parent).resolve() != batch.cwd.resolve()
+    ):
+        note(
+            f"The study was last run from {was}, and now runs from {batch.cwd}. If the scripts "
+            "there differ, stop it and choose another folder with -o."
+        )
     if record.earlier is not None:
         if count := end_leftovers(batch.folder):
             note(f"Ended {count} processes that an earlier runner had left behind.")

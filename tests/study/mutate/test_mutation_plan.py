@@ -210,8 +210,14 @@ def test_a_resume_keeps_its_draws_whatever_history_becomes(plan, tmp_path):
     assert values(more)[:4] == values(first)
     assert len({json.dumps(v) for v in values(more)}) == 6
     assert len(planned_record(more.study, more.config, more.folder, "").manifest.plan) == 6
-    with pytest.raises(WattlabError, match="2 runs that are no longer asked for"):
+    with pytest.raises(WattlabError, match=r"asked for \(2 in all\):\n  toy_net: lr=0"):
         plan(entries[0], runs_per_config=2)
+
+
+def test_base_results_dir_holds_the_folder(plan):
+    assert plan(NET, base_results_dir="results").folder.parts == ("results", "plan")
+    with pytest.raises(WattlabError, match="base_results_dir: expected a path"):
+        plan(NET, base_results_dir="a\0")
 
 
 def test_the_configuration_describes_each_model(tmp_path):

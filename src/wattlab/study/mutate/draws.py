@@ -22,8 +22,8 @@ Values = dict[str, Value]
 class Filling:
     configurations: dict[str, list[Configuration]]
     """By the model's key. Those of the earlier study come first, in their order."""
-    dropped: int
-    """The earlier study's runs that no order asks for any more."""
+    dropped: list[tuple[str, Values]]
+    """The earlier study's runs that no order asks for any more, each with its model's key."""
 
 
 def fill(
@@ -96,8 +96,8 @@ def _make_up(
 
 def _claim(
     orders: Sequence[Order], earlier: Mapping[str, list[Configuration]]
-) -> tuple[list[list[Values]], int]:
-    """Each order's share of the configurations so far, and how many are left over."""
+) -> tuple[list[list[Values]], list[tuple[str, Values]]]:
+    """Each order's share of the configurations so far, and those left over."""
     pools: defaultdict[tuple[str, Background | None, frozenset[str]], list[Values]]
     pools = defaultdict(list)
     for key, configurations in earlier.items():
@@ -112,7 +112,7 @@ def _claim(
             fits = len(had) < order.count and order.fixed.items() <= values.items()
             (had if fits else rest).append(values)
         pool[:] = rest
-    return kept, sum(map(len, pools.values()))
+    return kept, [(key, values) for (key, _, _), pool in pools.items() for values in pool]
 
 
 def _point(model: Model, values: Mapping[str, Value]) -> Hashable:

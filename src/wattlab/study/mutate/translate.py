@@ -10,15 +10,16 @@ from wattlab.formats.experiment_file import Experiments
 from wattlab.formats.experiment_json import Load
 from wattlab.formats.history_csv import EarlierRun, read_history
 from wattlab.formats.models_config import ModelsConfig
-from wattlab.schema.fields import slug
+from wattlab.schema.fields import slug, value_text
 from wattlab.schema.study import Study
 from wattlab.store.study import is_study, read_study
 from wattlab.study.governor import check_governor
-from wattlab.study.mutate.draws import fill
+from wattlab.study.mutate.draws import Values, fill
 from wattlab.study.mutate.orders import Order, digest, make_orders
 
 DEFAULT_RETRIES = 2
 KEEP_GOVERNOR = "keep"
+_MAX_SHOWN = 10
 
 
 @dataclass(frozen=True)
@@ -52,10 +53,11 @@ def translate(
     if seed is None:
         seed = earlier.seed if earlier else 0
     filling = fill(orders, seed, history, earlier)
-    if filling.dropped:
+    if dropped := filling.dropped:
+        lines = "".join(f"\n  {key}: {_shown(values)}" for key, values in dropped[:_MAX_SHOWN])
         raise WattlabError(
-            f"{folder} holds a study with {filling.dropped} runs that are no longer asked for. "
-            "Undo the change to resume it, or choose another folder with -o."
+            f"{folder} holds a study with runs that are no longer asked for ({len(dropped)} in "
+            f"all):{lines}\nUndo the change to resume it, or choose another folder with -o."
         )
     listed = filling.configurations
     models = {order.model.key: order.model for order in orders if listed[order.model.key]}
@@ -87,6 +89,10 @@ def translate(
     )
 
 
+def _shown(values: Values) -> str:
+    return " ".join(f"{name}={value_text(value)}" for name, value in values.items()) or "defaults"
+
+
 def _name(experiments: Experiments) -> str:
     """Names that are too long for a folder stay distinct."""
     name = slug(experiments.name)
@@ -94,8 +100,10 @@ def _name(experiments: Experiments) -> str:
 
 
 def _folder(experiments: Experiments, seed: int | None) -> Path:
-    base = os.path.expanduser(experiments.base_results_dir or "runs")
-    return Path(base, _name(experiments) + (f"-seed{seed}" if seed else ""))
+    base = experiments.base_results_dir or "runs"
+    if not base.isprintable():
+        raise (experiments.place / "base_results_dir").error(f"expected a path, found {base!r}.")
+    return Path(os.path.expanduser(base), _name(experiments) + (f"-seed{seed}" if seed else ""))
 
 
 def _governor(experiments: Experiments, demanded: str | None) -> str | None:
