@@ -89,13 +89,19 @@ class Model(Table):
 
     def is_seed(self, parameter: str) -> bool:
         marked = self.parameters[parameter].seed
-        named = re.fullmatch(r"(.*[._-])?(seed|random_state)", parameter, re.IGNORECASE)
-        return bool(named) if marked is None else marked
+        return named_as_seed(parameter) if marked is None else marked
 
     def better(self, metric: str) -> Better:
-        words = set(re.split(r"[\W_]+", metric.lower()))
-        lower = words & {"loss", "error", "perplexity", "ppl", "mae", "mse", "rmse"}
-        return self.metrics[metric].better or ("lower" if lower else "higher")
+        return self.metrics[metric].better or ("lower" if named_as_loss(metric) else "higher")
+
+
+def named_as_seed(parameter: str) -> bool:
+    return bool(re.fullmatch(r"(.*[._-])?(seed|random_state)", parameter, re.IGNORECASE))
+
+
+def named_as_loss(metric: str) -> bool:
+    words = set(re.split(r"[\W_]+", metric.lower()))
+    return bool(words & {"loss", "error", "perplexity", "ppl", "mae", "mse", "rmse"})
 
 
 class Study(Table):

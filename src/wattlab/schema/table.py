@@ -12,6 +12,9 @@ TABLE_FORMAT = 1
 PARAMETER_PREFIX = "hyperparam_"
 METRIC_PREFIX = "perf_"
 
+# The method of a figure taken from another tool's table, which does not say how it was obtained.
+RECORDED = "recorded"
+
 # Each energy has four columns: NAME_joules, NAME_method, NAME_scope and NAME_coverage.
 ENERGY_PARTS = ("energy_cpu_pkg", "energy_cpu_ram", "energy_cpu_total", "energy_gpu_total")
 ENERGIES = (*ENERGY_PARTS, "energy_total")
@@ -39,6 +42,7 @@ RUN_COLUMNS = {
     "role": "object",
     "busy_before": "boolean",
     "assumed": "object",
+    "duplicate_of": "object",
 }
 ENERGY_COLUMNS = {
     **{f"{name}_joules": "float64" for name in ENERGIES},

@@ -1,0 +1,111 @@
+"""A column of cells as numbers, truths or text. What could be read in two ways is refused."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from wattlab.formats.cells import Cells
+
+BLANKS = frozenset({"", "nan", "null", "na", "n/a", "#n/a", "<na>", "nat", "-", "--", "–", "—"})
+TRUTHS = dict.fromkeys(("true", "yes", "y", "t", "wahr", "vrai", "是", "1", "1.0"), True)
+TRUTHS |= dict.fromkeys(("false", "no", "n", "f", "falsch", "faux", "否", "0", "0.0"), False)
+
+# The apostrophe is escaped too, so that removing a leading one always gives the text back.
+FORMULA_STARTS = ("=", "+", "-", "@", "'")
+
+_NUMBER = r"[+-]?(?:(?:\d+|[1-9]\d{{0,2}}(?:[{0} ']\d{{3}})+)(?:[{1}]\d*)?|[{1}]\d+)(?:e[+-]?\d+)?"
+_FORMS = {
+    "point": re.compile(_NUMBER.format(",", "."), re.IGNORECASE),
+    "comma": re.compile(_NUMBER.format(".", ","), re.IGNORECASE),
+}
+_EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
+
+
+def convert(cells: Cells, column: str, parse: Callable[[str], Any], dtype: str) -> "pd.Series[Any]":
+    """`parse` sees each different cell once. Its `ValueError` is reported with the line."""
+    codes, different = pd.factorize(cells.frame[column].to_numpy())
+    values = np.empty(len(different), dtype=object)
+    for code, text in enumerate(different):
+        try:
+            values[code] = parse(text)
+        except ValueError as error:
+            line = cells.frame.index[np.argmax(codes == code)]
+            raise cells.error(column, line, f"{error}, found {text!r:.60}") from None
+    typed = pd.Series(values, dtype=object).astype(pd.api.types.pandas_dtype(dtype))
+    return typed.take(codes).set_axis(cells.frame.index)
+
+
+def numbers(cells: Cells, column: str) -> "pd.Series[float]":
+    """NaN for a blank. Takes decimal commas, thousands separators and percentages."""
+    return convert(cells, column, number_parser(cells, column), "float64")
+
+
+def number_parser(cells: Cells, column: str) -> Callable[[str], float | None]:
+    marks: list[str | None] = []
+
+    def parse(cell: str) -> float | None:
+        text = _plain(cell)
+        if text.lower() in BLANKS or text.lower() == "none":
+            return None
+        if text.lower().lstrip("+-") in ("inf", "infinity"):
+            return float(text)
+        digits = text.removesuffix("%").rstrip()
+        if _EITHER.fullmatch(digits):
+            if not marks:
+                marks.append(_decimal_mark(cells, column))
+            if (mark := marks[0]) is None:
+                raise ValueError("give --decimal point or --decimal comma, since either could fit")
+        elif not (mark := cells.spelling.decimal or _mark_of(digits)):
+            raise ValueError("expected a number such as 0.5")
+        elif cells.spelling.decimal and not _FORMS[mark].fullmatch(digits):
+            raise ValueError(f"expected a number with a decimal {mark}")
+        bare = digits.replace("," if mark == "point" else ".", "").replace(",", ".")
+        value = float(bare.replace(" ", "").replace("'", ""))
+        return value / 100 if text.endswith("%") else value
+
+    return parse
+
+
+def truths(cells: Cells, column: str) -> "pd.Series[Any]":
+    def parse(cell: str) -> bool | None:
+        if (text := _plain(cell).lower()) not in TRUTHS and text not in BLANKS:
+            raise ValueError("expected True or False")
+        return TRUTHS.get(text)
+
+    return convert(cells, column, parse, "boolean")
+
+
+def text_of(cells: Cells, cell: str) -> str:
+    """Without the apostrophe that keeps a spreadsheet from running it as a formula."""
+    guarded = cell[:1] == "'" and (cell[1:].startswith(FORMULA_STARTS) or cell[1:2].isspace())
+    return cell[1:] if guarded and cells.delimiter else cell
+
+
+def _plain(cell: str) -> str:
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFKC", cell).replace("−", "-").replace("\u2019", "'")
+    return cell.strip().removeprefix("'")
+
+
+def _mark_of(text: str) -> str | None:
+    return next((mark for mark, form in _FORMS.items() if form.fullmatch(text)), None)
+
+
+def _marks_shown(values: Iterable[str]) -> set[str]:
+    texts = (_plain(value) for value in set(values) if "." in value or "," in value)
+    return {mark for text in texts if not _EITHER.fullmatch(text) and (mark := _mark_of(text))}
+
+
+def _decimal_mark(cells: Cells, column: str) -> str | None:
+    """For 1.234 and 1,234: what the column's other cells show, or else the file's."""
+    if cells.spelling.decimal:
+        return cells.spelling.decimal
+    marks = _marks_shown(cells.frame[column])
+    if not marks and cells.delimiter in (",", None) and "," not in "".join(cells.frame[column]):
+        return "point"
+    marks = marks or _marks_shown(cells.frame.to_numpy()[:2000].ravel())
+    return marks.pop() if len(marks) == 1 else None

@@ -1,0 +1,59 @@
+"""The totals, methods and scopes that a source leaves out."""
+
+from typing import Any
+
+import pandas as pd
+
+from wattlab.formats.table_layouts import column, either
+from wattlab.schema.table import ENERGIES, RECORDED
+
+_SUMS = {
+    "energy_cpu_total": ("energy_cpu_pkg", "energy_cpu_ram"),
+    "energy_total": ("energy_cpu_total", "energy_gpu_total"),
+}
+_SCOPES = {"energy_gpu_total": "device", "energy_total": None}
+_RANKED = {
+    "method": ("counter", "integrated", RECORDED, "apportioned", "estimated"),
+    "scope": ("job", "package", "device"),
+}
+
+
+def with_energies(frame: pd.DataFrame) -> pd.DataFrame:
+    """A sum has the weakest method and widest scope of its parts. Stated cells are kept."""
+    made: dict[str, pd.Series[Any]] = {}
+    for name in ENERGIES:
+        parts = _SUMS.get(name, ())
+        joules = column(frame, f"{name}_joules", "float64").astype(float)
+        if parts:
+            first, second = (made[f"{part}_joules"] for part in parts)
+            # Memory alone is no figure for the processor.
+            added = (
+                first + second.fillna(0)
+                if name != "energy_total"
+                else first.add(second, fill_value=0)
+            )
+            joules = joules.fillna(added)
+        made[f"{name}_joules"] = joules
+        for label, usual, absent in (
+            ("method", RECORDED, "unavailable"),
+            ("scope", _SCOPES.get(name, "package"), None),
+        ):
+            known = either(column(frame, f"{name}_{label}"), _last(made, parts, label, frame))
+            made[f"{name}_{label}"] = (
+                either(known, usual).astype(object).where(joules.notna(), absent)
+            )
+    if "energy_total_missing" not in frame:
+        cpu, gpu = (made[f"{part}_joules"].notna() for part in _SUMS["energy_total"])
+        lacking = pd.Series(None, frame.index, object)
+        made["energy_total_missing"] = lacking.mask(gpu & ~cpu, "cpu").mask(cpu & ~gpu, "gpu")
+    return pd.DataFrame({name: frame[name] for name in frame.columns} | made)
+
+
+def _last(
+    made: dict[str, "pd.Series[Any]"], parts: tuple[str, ...], label: str, frame: pd.DataFrame
+) -> "pd.Series[Any]":
+    found = pd.Series(None, frame.index, object)
+    for value in _RANKED[label]:
+        for part in parts:
+            found = found.mask(made[f"{part}_{label}"] == value, value)
+    return found

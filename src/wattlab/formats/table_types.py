@@ -1,0 +1,132 @@
+"""Cells under the run table's names, as typed columns."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from wattlab.errors import WattlabError
+from wattlab.formats.cell_times import times
+from wattlab.formats.cell_values import BLANKS, convert, number_parser, numbers, text_of, truths
+from wattlab.formats.cells import Cells
+from wattlab.formats.table_names import DTYPES, UNITS
+from wattlab.schema.fields import MAX_EXACT_INTEGER, value_text
+from wattlab.schema.table import METRIC_PREFIX, PARAMETER_PREFIX, ModelInfo, ParameterInfo
+
+_MODES = dict.fromkeys(("solo", "sequential", "nonparallel", "non-parallel", "default"), "solo")
+_MODES |= {"mutation": "solo", "parallel": "parallel"}
+_TYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "choice": "object"}
+
+
+def typed_frame(
+    cells: Cells, models: Sequence[ModelInfo], stored: Mapping[str, str]
+) -> pd.DataFrame:
+    """`stored` has the types from an export's sidecar, whose text is then taken as it stands."""
+    declared: dict[str, list[ParameterInfo]] = {}
+    for parameter in (parameter for model in models for parameter in model.parameters):
+        declared.setdefault(parameter.column, []).append(parameter)
+    columns = {}
+    for column in cells.frame.columns:
+        name = column.removeprefix("fg_")
+        dtype = DTYPES.get(name) or ("boolean" if name == "is_parallel" else None)
+        if column in UNITS:
+            columns[UNITS[column][0]] = numbers(cells, column) * UNITS[column][1]
+        elif name == "timestamp":
+            columns[column] = times(cells, column)
+        elif name == "mode":
+            columns[column] = convert(cells, column, _mode, "object")
+        elif name in declared:
+            columns[column] = _parameter(cells, column, declared[name], bool(stored))
+        elif dtype := dtype or ("float64" if name.startswith(METRIC_PREFIX) else stored.get(name)):
+            columns[column] = _as(cells, column, dtype, bool(stored))
+        else:
+            columns[column] = _inferred(cells, column)
+    return pd.DataFrame(columns, index=cells.frame.index)
+
+
+def _as(cells: Cells, column: str, dtype: str, exact: bool) -> "pd.Series[Any]":
+    if dtype in ("bool", "boolean"):
+        return truths(cells, column)
+    if dtype in ("float64", "Int64"):
+        values = numbers(cells, column)
+        return _whole(values) if dtype == "Int64" else values
+
+    def parse(cell: str) -> str | None:
+        if not exact and (cell := cell.strip()).lower() in BLANKS:
+            return None
+        return text_of(cells, cell) or None
+
+    return convert(cells, column, parse, "object")
+
+
+def _whole(values: "pd.Series[float]") -> "pd.Series[Any]":
+    known = values.dropna()
+    whole = ((known.abs() <= MAX_EXACT_INTEGER) & (known.round() == known)).all()
+    return values.astype("Int64") if whole else values
+
+
+def _mode(cell: str) -> str | None:
+    if (text := cell.strip().lower()) not in _MODES and text not in BLANKS:
+        raise ValueError("expected solo or parallel (rename the column if it means something else)")
+    return _MODES.get(text)
+
+
+def _parameter(
+    cells: Cells, column: str, declared: list[ParameterInfo], exact: bool
+) -> "pd.Series[Any]":
+    types = {parameter.type for parameter in declared}
+    if len(types) == 1 and types != {"choice"}:
+        return _as(cells, column, _TYPES[types.pop()], exact)
+    choices = {
+        text: value
+        for parameter in declared
+        for value in parameter.values or ()
+        for text in (value_text(value), str(value))
+    }
+    loose = _mixed(cells, column)
+    return convert(cells, column, lambda c: choices.get(text_of(cells, c), loose(c)), "object")
+
+
+def _mixed(cells: Cells, column: str) -> Any:
+    number = number_parser(cells, column)
+
+    def parse(cell: str) -> Any:
+        if (word := cell.strip().lower()) in ("true", "false", "none"):
+            return {"true": True, "false": False}.get(word, cell.strip())
+        try:
+            value = number(cell)
+        except ValueError:
+            return text_of(cells, cell.strip())
+        return int(cell) if re.fullmatch(r"-?\d{1,15}", cell) else value
+
+    return parse
+
+
+def _inferred(cells: Cells, column: str) -> "pd.Series[Any]":
+    words = {cell.strip().lower() for cell in set(cells.frame[column])} - BLANKS
+    parameter = column.removeprefix("fg_").startswith(PARAMETER_PREFIX)
+    if words and words <= {"true", "false"}:
+        return truths(cells, column)
+    if not parameter and (not words or any(re.fullmatch(r"0\d+|\d{16,}", w) for w in words)):
+        return _as(cells, column, "object", False)
+    if "none" not in words:
+        try:
+            values = numbers(cells, column)
+            return values if any("." in word or "," in word for word in words) else _whole(values)
+        except WattlabError:
+            if parameter and _all_numbers(cells, column):
+                raise
+    if parameter:
+        return convert(cells, column, _mixed(cells, column), "object")
+    return _as(cells, column, "object", False)
+
+
+def _all_numbers(cells: Cells, column: str) -> bool:
+    """Whether the column holds only numbers, once the decimal mark is settled."""
+    try:
+        numbers(replace(cells, spelling=replace(cells.spelling, decimal="point")), column)
+    except WattlabError:
+        return False
+    return True
