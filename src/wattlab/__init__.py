@@ -9,6 +9,7 @@ from wattlab.errors import WattlabError
 
 TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of this file
 if TYPE_CHECKING:
+    from wattlab.analysis.comparison import compare
     from wattlab.recording.attach import attach
     from wattlab.recording.command import run_command
     from wattlab.recording.doctor import doctor
@@ -33,6 +34,7 @@ __all__ = [
     "WattlabError",
     "__version__",
     "attach",
+    "compare",
     "doctor",
     "load",
     "load_study",
@@ -54,6 +56,7 @@ _HOMES = {
     "StudyResult": "study.result",
     "Summary": "schema.summary",
     "attach": "recording.attach",
+    "compare": "analysis.comparison",
     "doctor": "recording.doctor",
     "load": "recording.results",
     "load_study": "study.result",

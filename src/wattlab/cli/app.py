@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from wattlab._version import __version__
+from wattlab.cli.compare import compare
 from wattlab.cli.doctor import doctor
 from wattlab.cli.mutate import mutate
 from wattlab.cli.run import run
@@ -23,6 +24,7 @@ app.command(rich_help_panel="Measure")(doctor)
 app.command(rich_help_panel="Experiment")(study)
 app.command(rich_help_panel="Experiment")(mutate)
 app.command(rich_help_panel="Explain")(show)
+app.command(rich_help_panel="Explain")(compare)
 
 
 def _print_version(wanted: bool) -> None:

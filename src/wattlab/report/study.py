@@ -41,7 +41,7 @@ def print_study(result: StudyResult) -> None:
 def _overview(result: StudyResult) -> list[str]:
     failures = [attempt for attempt in result.attempts if attempt.status != "completed"]
     counts = Counter(attempt.status.replace("_", " ") for attempt in failures)
-    others = "".join(f", {count} {status}" for status, count in counts.items())
+    others = "".join(f"; attempts {status}: {count}" for status, count in counts.items())
     total_s = sum(attempt.duration_s for attempt in result.attempts)
     lines = [
         f"Study {result.name} ({result.status}): {result.succeeded} of {result.planned} runs "

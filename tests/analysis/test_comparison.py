@@ -1,0 +1,73 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import stats
+from study_samples import EPOCHS, energy_parts, make_attempt, make_attempts, make_study
+
+from wattlab import run_command
+from wattlab.analysis.comparison import compare
+from wattlab.analysis.differences import margin
+from wattlab.formats.study_table import study_table
+from wattlab.report.comparison import describe_comparison
+from wattlab.study.design import plan
+
+
+def repeats(*joules, **how):
+    study = make_study(len(joules))
+    attempts = [
+        replace(make_attempt(run, run_id=f"{n} {value}"), energy=energy_parts(value, **how))
+        for n, (run, value) in enumerate(zip(plan(study), joules, strict=True))
+    ]
+    return study_table(study, attempts)
+
+
+def total(a, b):
+    return next(d for d in compare(a, b).differences if d.column == "energy_total_joules")
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_margins_are_welchs_and_students(seed):
+    a, b = np.random.default_rng(seed).normal(size=(2, 7)) * [[1], [3]]
+    welch = stats.ttest_ind(b, a[:4], equal_var=False).confidence_interval()
+    assert margin([a[:4]], [b]) == pytest.approx((welch.high - welch.low) / 2)
+    paired = stats.ttest_rel(b, a).confidence_interval()
+    assert margin(list(a[:, None]), list(b[:, None])) == pytest.approx((paired[1] - paired[0]) / 2)
+
+
+def test_repeats_give_an_interval_and_single_runs_no_claim():
+    found = total(repeats(100, 102, 98), repeats(120, 123, 118))
+    assert (found.low < 0.2 < found.high, found.significant) == (True, True)
+    single = total(repeats(100), repeats(120, 123))
+    assert single.change == pytest.approx(0.215, abs=1e-3)
+    assert (single.low, single.significant) == (None, None)
+
+
+@pytest.mark.parametrize("how", [{"method": "estimated"}, {"dram_j": 5.0}])
+def test_figures_that_cover_different_things_are_not_compared(how):
+    a, b = repeats(100, 101), repeats(50, 51, **how)
+    assert total(a, b).change is None
+    assert "not compared" in describe_comparison(compare(a, b), "a", "b")
+
+
+def test_studies_are_matched_by_configuration():
+    noise = np.random.default_rng(0)
+
+    def table(runs, factor):
+        study = make_study(runs, epochs=EPOCHS | {"range": [1, 10_000]})
+        joules = lambda values: factor * values["epochs"] * noise.normal(1, 0.01)  # noqa: E731
+        return study_table(study, make_attempts(study, joules))
+
+    a, b = table(8, 1.0), table(16, 0.9)
+    assert -0.13 < total(a, b).low < total(a, b).high < -0.07
+    assert "ran on one side only" in compare(a, b).warnings[-1]
+
+
+def test_the_command_compares_folders_of_real_runs(wattlab, tmp_path):
+    for side, sleep_s in (("a", "0.1"), ("b", "0.6")):
+        for n in range(2):
+            run_command(["sleep", sleep_s], tmp_path / side / str(n), quiet=True)
+    time = json.loads(wattlab("compare", "a", "b", "--json").stdout)["differences"][0]
+    assert (time["n_a"], time["low"] < time["change"], time["b"] > 0.6) == (2, True, True)
+    assert "cannot be told from chance" in wattlab("compare", "a/0", "b/0").stdout
