@@ -1,0 +1,1 @@
+"""What is wrong with a run table, and what it can support."""

@@ -1,0 +1,92 @@
+"""What the checks share: a finding, and which rows are usable."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from wattlab.analysis.regression import Floats
+from wattlab.schema.table import ENERGIES, SHARED_ENERGIES, ModelInfo, RunTable
+
+CAUSES = ("duplicate", "failed", "no_energy")
+ENERGY = (
+    *(f"{name}_joules" for name in (*ENERGIES, *SHARED_ENERGIES)),
+    *(f"energy_gpu_{name}_watts" for name in ("avg", "max", "min")),
+)
+COST = ("duration_seconds", "slowdown", *ENERGY)
+# Runs that differ in one of these were not measured alike.
+BASIS = ["energy_total_method", "energy_total_scope", "energy_total_missing", "watts_per_thread"]
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    message: str
+    runs: tuple[str, ...]
+    """An experiment id for each run concerned. Ids may be shared; `run_ids` are not."""
+    run_ids: tuple[str, ...]
+    invalidates: tuple[str, ...]
+    """The columns of those runs that an analysis should not use."""
+    advice: str
+
+
+def finding(
+    kind: str, rows: pd.DataFrame, message: str, advice: str, invalidates: Iterable[str] = ()
+) -> Finding:
+    run_ids = rows["run_id"].astype(str)
+    runs = rows["experiment_id"].fillna(run_ids).astype(str)
+    return Finding(kind, message, tuple(runs), tuple(run_ids), tuple(invalidates), advice)
+
+
+def prepare(table: RunTable) -> pd.DataFrame:
+    """The rows in time order, with `_time` (seconds) and `_lost` (the first cause, or "")."""
+    frame = table.frame.reset_index(drop=True)
+    moments = pd.to_datetime(frame["timestamp"], errors="coerce", utc=True, format="ISO8601")
+    cost = frame[["duration_seconds", "energy_total_joules"]]
+    faults = [
+        frame.get("duplicate_of", pd.Series(None, frame.index, object)).notna(),
+        ~frame["training_success"].fillna(False).astype(bool),
+        ~((cost > 0) & np.isfinite(cost)).all(axis=1),
+    ]
+    return frame.assign(
+        _time=(moments - pd.Timestamp(0, tz="UTC")).dt.total_seconds(),
+        _lost=np.select(faults, CAUSES, ""),
+    ).sort_values("_time", kind="stable")
+
+
+def split(rows: pd.DataFrame, *columns: str) -> Iterator[pd.DataFrame]:
+    for _, group in rows.groupby(list(columns), dropna=False, sort=False):
+        yield group
+
+
+def by_model(
+    rows: pd.DataFrame, models: Iterable[ModelInfo], *columns: str
+) -> Iterator[tuple[ModelInfo, pd.DataFrame]]:
+    """Each model's rows, further split by `columns`."""
+    known = {(model.repository, model.model): model for model in models}
+    for group in split(rows, "repository", "model", *columns):
+        key = group["repository"].iloc[0], group["model"].iloc[0]
+        yield known.get(key) or ModelInfo(*map(str, key)), group
+
+
+def label(model: ModelInfo) -> str:
+    return model.model if model.repository == model.model else f"{model.repository}/{model.model}"
+
+
+def some(names: Iterable[str], most: int = 4) -> str:
+    names = list(dict.fromkeys(names))
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+
+
+def counted(count: int, noun: str = "run") -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
+
+
+def span(values: pd.Series, unit: str) -> str:
+    low, high = (f"{v:,.0f}" if abs(v) >= 100 else f"{v:.3g}" for v in (values.min(), values.max()))
+    return f"{low if low == high else f'{low} to {high}'} {unit}".rstrip()
+
+
+def robust_sd(values: Floats) -> float:
+    return float(1.4826 * np.median(np.abs(values - np.median(values))))

@@ -1,0 +1,83 @@
+"""Faults that the recorder or a source's reader has already written down."""
+
+from collections.abc import Iterator, Sequence
+
+import pandas as pd
+
+from wattlab.analysis.audit.base import (
+    COST,
+    ENERGY,
+    Finding,
+    by_model,
+    counted,
+    finding,
+    label,
+    some,
+)
+from wattlab.analysis.selection import MIN_COVERAGE
+from wattlab.schema.table import ENERGY_PARTS, ModelInfo, Note
+
+
+def conditions(rows: pd.DataFrame) -> Iterator[Finding]:
+    busy = rows[(rows["mode"] == "solo") & rows["busy_before"].fillna(False).astype(bool)]
+    if len(busy):
+        # The job's own share does not include the other work, though its speed may suffer.
+        whole = busy["energy_total_scope"] != "job"
+        advice = "Stop the other work, or set `wait_for_idle = true`, and repeat them."
+        for part, remark, invalidates in (
+            (busy[whole], "Their energy may include other work.", COST),
+            (
+                busy[~whole],
+                "Only the job's own energy is counted, but it may have been slowed.",
+                (),
+            ),
+        ):
+            if len(part):
+                message = f"The machine was busy just before {counted(len(part), 'solo run')}."
+                yield finding("busy_before", part, f"{message} {remark}", advice, invalidates)
+    alone = rows[rows["background_status"].isin(["crashed", "idle", "lost"])]
+    for status, part in alone.groupby("background_status"):
+        message = f"The background's status is `{status}` in {counted(len(part), 'parallel run')}."
+        advice = "Read the background's log, mend its command and repeat them."
+        yield finding("bad_background", part, message, advice, () if status == "lost" else COST)
+    coverage = rows[[f"{name}_coverage" for name in ENERGY_PARTS]].min(axis=1)
+    if len(gappy := rows[coverage < MIN_COVERAGE]):
+        message = (
+            f"Readings cover less than {MIN_COVERAGE:.0%} of {counted(len(gappy))} "
+            f"(at worst {coverage.min():.0%}), so their energy is too low."
+        )
+        advice = "Repeat them; make short runs longer, or sample more often."
+        yield finding("low_coverage", gappy, message, advice, ENERGY)
+
+
+def mixed_methods(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
+    for model, own in by_model(rows, models):
+        ways = _ways(own)
+        counts = ways.value_counts()
+        if len(counts) > 1:
+            listed = some(f"{counted(count)} {way}" for way, count in counts.items())
+            message = f"{label(model)}: energy was obtained in different ways: {listed}."
+            advice = "Do not compare their joules. Analyse each kind apart, or measure them alike."
+            yield finding("mixed_methods", own[ways != counts.index[0]], message, advice)
+
+
+def _ways(rows: pd.DataFrame) -> pd.Series:
+    ways = rows["energy_total_method"].fillna("of unknown method").astype(str)
+    labels = [rows["energy_total_scope"].fillna("unknown scope").astype(str)]
+    for name in ("cpu", "gpu"):
+        absent = rows[f"energy_{name}_total_joules"].isna()
+        if absent.any() and not absent.all():
+            labels.append(absent.map({True: f"no {name.upper()}", False: f"with {name.upper()}"}))
+    if rows["watts_per_thread"].nunique() > 1:
+        labels.append(rows["watts_per_thread"].astype(str) + " W per thread")
+    details = [", ".join(words) for words in zip(*labels, strict=True)]
+    return ways + " (" + pd.Series(details, rows.index) + ")"
+
+
+def noted(rows: pd.DataFrame, notes: Sequence[Note]) -> Iterator[Finding]:
+    for note in notes:
+        advice = (
+            "Check these runs against their own folders." if note.run_ids else "Check the source."
+        )
+        concerned = rows[rows["run_id"].isin(note.run_ids)]
+        yield finding(note.kind, concerned, note.message, advice, note.invalidates)

@@ -1,0 +1,97 @@
+"""Weaknesses in which settings ran, and in how well they are known."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from wattlab.analysis.audit.base import BASIS, Finding, by_model, counted, finding, label, some
+from wattlab.analysis.audit.expected import added_effects, design, known_parameters
+from wattlab.schema.table import ModelInfo, ParameterInfo
+
+_CHANCE = 1e-3
+_MIN_FACTOR = 1.25
+
+
+def at_default(parameter: ParameterInfo, values: pd.Series) -> pd.Series:
+    """Without a configured default, the commonest value stands for it."""
+    default = parameter.default
+    if default is None:
+        default = values.value_counts().index[0]
+    return (values == default).fillna(False).astype(bool)
+
+
+def is_assumed(parameter: ParameterInfo, rows: pd.DataFrame) -> pd.Series:
+    names = ";" + rows["assumed"].fillna("").astype(str) + ";"
+    return names.str.contains(f";{parameter.name};", regex=False)
+
+
+def one_at_a_time(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
+    single, names, total = [], [], 0
+    for model, own in by_model(rows, models):
+        varied = [p for p in known_parameters(model, own) if own[p.column].nunique() > 1]
+        if len(varied) < 2:
+            continue
+        changed = pd.concat([~at_default(p, own[p.column]) for p in varied], axis=1)
+        distinct = changed[~own.duplicated([p.column for p in varied])]
+        counts = distinct.sum(axis=1)
+        # A small grid has many single changes too, but no fewer joint ones than chance gives.
+        shares = distinct.mean().to_numpy(float)
+        joint = distinct.T.to_numpy(float) @ distinct.to_numpy(float) / len(distinct)
+        pairs = np.triu_indices(len(varied), 1)
+        rare = joint[pairs].sum() < 0.25 * np.outer(shares, shares)[pairs].sum()
+        singles = (counts == 1).sum()
+        if singles >= 4 and (rare or singles > 0.7 * (counts > 0).sum()):
+            single += list(own.index[changed.sum(axis=1) == 1])
+            names.append(label(model))
+            total += len(own)
+    if single:
+        message = (
+            f"{len(single)} of {total} runs change just one parameter from its default, so "
+            f"interactions between parameters can hardly be estimated: {some(names)}."
+        )
+        advice = "Add runs that vary the parameters together; --fill-gaps writes such a study."
+        yield finding("one_at_a_time", rows.loc[single], message, advice)
+
+
+def assumed_defaults(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
+    concerned, defaults = [], Counter[tuple[str, str]]()
+    for model, own in by_model(rows, models):
+        parameters = known_parameters(model, own)
+        assumed = np.any([is_assumed(p, own) for p in parameters], axis=0)
+        if assumed.any():
+            concerned += list(own.index[assumed])
+            defaults[model.repository, repr([(p.name, p.default) for p in parameters])] += 1
+    if concerned:
+        message = f"{counted(len(concerned))} have blank parameters, assumed to be the defaults."
+        if shared := [repository for (repository, _), count in defaults.items() if count > 1]:
+            message += f" Several models share one set, which may not fit each: {some(shared)}."
+        advice = (
+            "Check the defaults against each script. Give a model its own under `model_defaults` "
+            "in the models' configuration."
+        )
+        yield finding("assumed_defaults", rows.loc[concerned], message, advice)
+
+
+def doubtful_defaults(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
+    """Runs with an assumed value that do not take the time that this value implies."""
+    for model, own in by_model(rows, models):
+        if own["assumed"].isna().all():
+            continue
+        own, x = design(model, own, "mode", "host", *BASIS[:2])
+        parameters = [p for p in known_parameters(model, own) if is_assumed(p, own).sum() >= 2]
+        if not parameters:
+            continue
+        columns = np.column_stack([is_assumed(p, own).to_numpy(float) for p in parameters])
+        effects, p = added_effects(x, np.log(own["duration_seconds"].to_numpy(float)), columns)
+        best = int(p.argmin())
+        if p[best] * len(p) < _CHANCE and abs(effects[best]) > np.log(_MIN_FACTOR):
+            parameter = parameters[best]
+            message = (
+                f"{label(model)}: runs where {parameter.name} is assumed to be {parameter.default} "
+                f"take {np.exp(effects[best]):.2f} times as long as the other runs predict, so an "
+                "assumed default is probably not what the script used."
+            )
+            advice = "Look up the script's own defaults, and give them under `model_defaults`."
+            yield finding("doubtful_default", own[columns[:, best] > 0], message, advice)
