@@ -10,6 +10,8 @@ from wattlab.errors import WattlabError
 TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of this file
 if TYPE_CHECKING:
     from wattlab.analysis.comparison import compare
+    from wattlab.formats.sources import read_table
+    from wattlab.formats.table_csv import write_table
     from wattlab.recording.attach import attach
     from wattlab.recording.command import run_command
     from wattlab.recording.doctor import doctor
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
     from wattlab.recording.measurement import Measurement, measure
     from wattlab.recording.results import load
     from wattlab.schema.summary import Summary
+    from wattlab.schema.table import RunTable
     from wattlab.study.dry_run import DryRun, plan_study
     from wattlab.study.mutate.run import plan_mutation, run_mutation
     from wattlab.study.mutate.translate import MutationPlan
@@ -29,6 +32,7 @@ __all__ = [
     "Energy",
     "Measurement",
     "MutationPlan",
+    "RunTable",
     "StudyResult",
     "Summary",
     "WattlabError",
@@ -42,10 +46,12 @@ __all__ = [
     "measure",
     "plan_mutation",
     "plan_study",
+    "read_table",
     "run_command",
     "run_mutation",
     "run_study",
     "span",
+    "write_table",
 ]
 
 _HOMES = {
@@ -53,6 +59,7 @@ _HOMES = {
     "Energy": "timeline.energy",
     "Measurement": "recording.measurement",
     "MutationPlan": "study.mutate.translate",
+    "RunTable": "schema.table",
     "StudyResult": "study.result",
     "Summary": "schema.summary",
     "attach": "recording.attach",
@@ -64,10 +71,12 @@ _HOMES = {
     "measure": "recording.measurement",
     "plan_mutation": "study.mutate.run",
     "plan_study": "study.dry_run",
+    "read_table": "formats.sources",
     "run_command": "recording.command",
     "run_mutation": "study.mutate.run",
     "run_study": "study.runner",
     "span": "recording.marks",
+    "write_table": "formats.table_csv",
 }
 
 if not TYPE_CHECKING:

@@ -5,7 +5,7 @@ import pytest
 from study_samples import EPOCHS, energy_parts, make_attempt, make_attempts, make_study
 
 from wattlab.formats.study_table import study_table
-from wattlab.formats.table_csv import write_csv
+from wattlab.formats.table_csv import write_table
 from wattlab.schema.study import Study
 from wattlab.study.design import plan
 from wattlab.timeline.energy import Energy
@@ -14,7 +14,7 @@ from wattlab.timeline.energy import Energy
 @pytest.fixture
 def export(tmp_path):
     def export(study, attempts):
-        write_csv(study_table(study, attempts), tmp_path / "runs.csv")
+        write_table(study_table(study, attempts), tmp_path / "runs.csv")
         with (tmp_path / "runs.csv").open(newline="", encoding="utf-8") as file:
             return list(csv.DictReader(file))
 

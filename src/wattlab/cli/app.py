@@ -11,6 +11,7 @@ from wattlab.cli.mutate import mutate
 from wattlab.cli.run import run
 from wattlab.cli.show import show
 from wattlab.cli.study import study
+from wattlab.cli.table import table
 
 app = typer.Typer(
     help="What training and serving models costs in energy, time and hardware, and why.",
@@ -24,6 +25,7 @@ app.command(rich_help_panel="Measure")(doctor)
 app.command(rich_help_panel="Experiment")(study)
 app.command(rich_help_panel="Experiment")(mutate)
 app.command(rich_help_panel="Explain")(show)
+app.command(rich_help_panel="Explain")(table)
 app.command(rich_help_panel="Explain")(compare)
 
 

@@ -68,3 +68,6 @@ def _undeclared(table: RunTable, declared: Sequence[ModelInfo]) -> list[Note]:
     message = f"The configuration lacks {', '.join(names)}, so it gave them no defaults."
     note = Note("undeclared_model", message)
     return [note] if declared and names and note not in table.notes else []
+
+
+read_table = read_sources  # its public name

@@ -51,9 +51,6 @@ def write_table(table: RunTable, path: Path | str) -> None:
         raise WattlabError(f"Cannot write {path}: {error.strerror}.") from error
 
 
-write_csv = write_table
-
-
 def encoder(path: Path) -> Callable[[pd.DataFrame], str | bytes]:
     match path.suffix.lower():
         case ".csv":
@@ -93,10 +90,8 @@ def _json_lines(frame: pd.DataFrame) -> str:
 
 def _parquet(frame: pd.DataFrame) -> bytes:
     """A column has one type there, so a choice among numbers and words becomes text."""
-    mixed = [name for name in frame.columns if frame[name].dtype == object]
-    texts = {name: frame[name].map(str, na_action="ignore").astype("string") for name in mixed}
+    texts = [name for name in frame.columns if frame[name].dtype == object]
+    cells = {name: frame[name].map(str, na_action="ignore").astype("string") for name in texts}
     content = io.BytesIO()
-    pd.DataFrame({name: texts.get(name, frame[name]) for name in frame}).to_parquet(
-        content, index=False
-    )  # type: ignore[call-overload]
+    frame.copy().assign(**cells).to_parquet(content, index=False)
     return content.getvalue()

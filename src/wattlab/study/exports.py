@@ -8,7 +8,7 @@ from wattlab.errors import WattlabError
 from wattlab.formats.experiment_json import Load, experiment_document
 from wattlab.formats.study_table import study_table
 from wattlab.formats.summary_csv import summary_text
-from wattlab.formats.table_csv import write_csv
+from wattlab.formats.table_csv import write_table
 from wattlab.schema.journal import Attempt
 from wattlab.store import study as store
 from wattlab.store.documents import read_document, replace_file, to_json
@@ -27,7 +27,7 @@ class _Loads:
 
 
 def export_study(batch: Batch, attempts: Sequence[Attempt]) -> None:
-    write_csv(study_table(batch.study, attempts), batch.folder / store.TABLE)
+    write_table(study_table(batch.study, attempts), batch.folder / store.TABLE)
     _update(batch.folder / SUMMARY, summary_text(batch.study, attempts))
 
 
