@@ -9,7 +9,10 @@ from wattlab.errors import WattlabError
 
 TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of this file
 if TYPE_CHECKING:
+    from wattlab.analysis.analyze import analyze
+    from wattlab.analysis.audit.result import Audit, audit
     from wattlab.analysis.comparison import compare
+    from wattlab.analysis.results import Effects
     from wattlab.formats.sources import read_table
     from wattlab.formats.table_csv import write_table
     from wattlab.recording.attach import attach
@@ -21,6 +24,7 @@ if TYPE_CHECKING:
     from wattlab.schema.summary import Summary
     from wattlab.schema.table import RunTable
     from wattlab.study.dry_run import DryRun, plan_study
+    from wattlab.study.gap_file import fill_gaps
     from wattlab.study.mutate.run import plan_mutation, run_mutation
     from wattlab.study.mutate.translate import MutationPlan
     from wattlab.study.result import StudyResult, load_study
@@ -28,7 +32,9 @@ if TYPE_CHECKING:
     from wattlab.timeline.energy import Energy
 
 __all__ = [
+    "Audit",
     "DryRun",
+    "Effects",
     "Energy",
     "Measurement",
     "MutationPlan",
@@ -37,9 +43,12 @@ __all__ = [
     "Summary",
     "WattlabError",
     "__version__",
+    "analyze",
     "attach",
+    "audit",
     "compare",
     "doctor",
+    "fill_gaps",
     "load",
     "load_study",
     "log",
@@ -55,16 +64,21 @@ __all__ = [
 ]
 
 _HOMES = {
+    "Audit": "analysis.audit.result",
     "DryRun": "study.dry_run",
+    "Effects": "analysis.results",
     "Energy": "timeline.energy",
     "Measurement": "recording.measurement",
     "MutationPlan": "study.mutate.translate",
     "RunTable": "schema.table",
     "StudyResult": "study.result",
     "Summary": "schema.summary",
+    "analyze": "analysis.analyze",
     "attach": "recording.attach",
     "compare": "analysis.comparison",
+    "audit": "analysis.audit.result",
     "doctor": "recording.doctor",
+    "fill_gaps": "study.gap_file",
     "load": "recording.results",
     "load_study": "study.result",
     "log": "recording.marks",

@@ -5,6 +5,8 @@ from typing import Annotated
 import typer
 
 from wattlab._version import __version__
+from wattlab.cli.analyze import analyze
+from wattlab.cli.audit import audit
 from wattlab.cli.compare import compare
 from wattlab.cli.doctor import doctor
 from wattlab.cli.mutate import mutate
@@ -25,6 +27,8 @@ app.command(rich_help_panel="Measure")(doctor)
 app.command(rich_help_panel="Experiment")(study)
 app.command(rich_help_panel="Experiment")(mutate)
 app.command(rich_help_panel="Explain")(show)
+app.command(rich_help_panel="Explain")(audit)
+app.command(rich_help_panel="Explain")(analyze)
 app.command(rich_help_panel="Explain")(table)
 app.command(rich_help_panel="Explain")(compare)
 

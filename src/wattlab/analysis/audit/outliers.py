@@ -104,5 +104,5 @@ def metric_scales(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[F
 
 
 def _same_but_for_percent(low: pd.Series, high: pd.Series) -> bool:
-    """A model at chance, such as 0.3% right, is not a fraction among percentages."""
-    return bool(0.75 * high.min() <= 100 * low.median() <= 1.25 * high.max())
+    """A model at chance, such as 0.3% or exactly 1% right, is no fraction among percentages."""
+    return bool(low.min() < 1 and 0.75 * high.min() <= 100 * low.median() <= 1.25 * high.max())

@@ -43,7 +43,10 @@ def one_at_a_time(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[F
         rare = joint[pairs].sum() < 0.25 * np.outer(shares, shares)[pairs].sum()
         singles = (counts == 1).sum()
         if singles >= 4 and (rare or singles > 0.7 * (counts > 0).sum()):
-            single += list(own.index[changed.sum(axis=1) == 1])
+            seeds = [p for p in model.parameters if p.seed and p.default is not None]
+            reseeded = sum(~at_default(p, own[p.column]) for p in seeds)
+            moved = changed.sum(axis=1)
+            single += list(own.index[(moved == 1) | ((moved == 0) & (reseeded == 1))])
             names.append(label(model))
             total += len(own)
     if single:
