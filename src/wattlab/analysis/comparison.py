@@ -157,7 +157,7 @@ def _known(rows: pd.DataFrame, column: str) -> pd.DataFrame:
         good &= rows[column].to_numpy(dtype=float) > 0
     if column.endswith("_joules"):
         good &= ~(rows[column.replace("_joules", "_coverage")] < MIN_COVERAGE).to_numpy()
-    return rows[good]
+    return rows.iloc[np.flatnonzero(good)]
 
 
 def _bases(groups: list[pd.DataFrame], column: str) -> dict[str, object]:

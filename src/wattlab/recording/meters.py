@@ -31,6 +31,8 @@ class Meter:
     def over(self, window: Window) -> Energy:
         if self.curve is None:
             return unavailable(self.reason or "there are no readings")
+        if window.duration_s <= 0:
+            return unavailable("the recording ended before its first reading")
         energy = self.figure(*self.curve.over(window))
         tick_s = self.curve.tick_s
         if energy.joules is not None and tick_s and window.duration_s < RESOLVED_TICKS * tick_s:
