@@ -5,17 +5,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-import pandas as pd
-
 from wattlab.errors import WattlabError
 from wattlab.formats.cell_files import Spelling
 from wattlab.formats.cells import read_cells
-from wattlab.formats.complete_table import complete_table
+from wattlab.formats.folders import names_a_run, read_folder
+from wattlab.formats.merge import Evidence, Source, merge_sources
 from wattlab.formats.models_config import read_models_config
-from wattlab.formats.study_table import study_table
+from wattlab.formats.table_csv import sidecar_path
 from wattlab.formats.table_file import read_table_file
 from wattlab.schema.table import ModelInfo, Note, RunTable
-from wattlab.store.study import JOURNAL, is_study, read_study
 
 
 def read_sources(
@@ -38,26 +36,20 @@ def read_sources(
         raise WattlabError("Name at least one study, folder or table to read.")
     declared = read_models_config(Path(config)).model_infos() if config else ()
     spelling = Spelling(encoding, decimal, dates)
-    tables = [_read(path, declared, columns or {}, spelling) for path in paths]
-    table = tables[0] if len(tables) == 1 else _stacked(tables)
+    found = [source for path in paths for source in _read(path, declared, columns or {}, spelling)]
+    table = merge_sources(found, declared)
     return replace(table, notes=(*table.notes, *_undeclared(table, declared)))
 
 
 def _read(
     path: Path, declared: Sequence[ModelInfo], columns: Mapping[str, str], spelling: Spelling
-) -> RunTable:
-    if is_study(path):
-        record = read_study(path)
-        cut = Note("reading", f"The last line of {path / JOURNAL} is unfinished and left out.")
-        table = study_table(record.manifest.study, record.attempts)
-        return replace(table, notes=(cut,) if record.cut_short else ())
-    return read_table_file(read_cells(path, spelling), declared, columns)
-
-
-def _stacked(tables: Sequence[RunTable]) -> RunTable:
-    frame = pd.concat([table.frame for table in tables])
-    models = [model for table in tables for model in table.models]
-    return complete_table(frame, models, (note for table in tables for note in table.notes))
+) -> list[Source]:
+    if names_a_run(path):
+        return read_folder(path, declared)
+    table = read_table_file(read_cells(path, spelling), declared, columns)
+    if sidecar_path(path).is_file():
+        return [Source(path, Evidence.EXPORT, table)]
+    return [Source(path, Evidence.SUMMARY if path.name == "summary.csv" else Evidence.TABLE, table)]
 
 
 def _undeclared(table: RunTable, declared: Sequence[ModelInfo]) -> list[Note]:

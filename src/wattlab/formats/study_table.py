@@ -87,7 +87,7 @@ def _row(study: Study, model: Model, attempt: Attempt) -> dict[str, Any]:
         "assumed": ";".join(assumed) or None,
         **{PARAMETER_PREFIX + name: value for name, value in (assumed | run.values).items()},
         **{METRIC_PREFIX + name: value for name, value in attempt.metrics.items()},
-        **_energy_cells(attempt.energy),
+        **part_cells(attempt.energy),
         "energy_gpu_avg_watts": gpu.gpu_power_avg_watts,
         "energy_gpu_max_watts": gpu.gpu_power_max_watts,
         "energy_gpu_min_watts": gpu.gpu_power_min_watts,
@@ -99,7 +99,7 @@ def _row(study: Study, model: Model, attempt: Attempt) -> dict[str, Any]:
     }
 
 
-def _energy_cells(parts: EnergyParts) -> dict[str, Any]:
+def part_cells(parts: EnergyParts) -> dict[str, Any]:
     estimated = parts.cpu.method == "estimated"
     energies = {
         "energy_cpu_pkg": unavailable("an estimate is no package") if estimated else parts.cpu,

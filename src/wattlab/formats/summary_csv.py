@@ -13,7 +13,7 @@ from wattlab.schema.study import Model, Study
 from wattlab.schema.table import METRIC_PREFIX, PARAMETER_PREFIX
 
 _FIRST = ("repository", "model", "training_success", "duration_seconds", "retries")
-_ENERGY = {
+ENERGY_KEYS = {
     "energy_cpu_pkg_joules": "cpu_energy_pkg_joules",
     "energy_cpu_ram_joules": "cpu_energy_ram_joules",
     "energy_cpu_total_joules": "cpu_energy_total_joules",
@@ -39,7 +39,7 @@ def summary_text(study: Study, attempts: Iterable[Attempt]) -> str:
     rows = [_row(study.name, models[attempt.run.model], attempt) for attempt in last.values()]
     names = {name for row in rows for name in row}
     varying = sorted(name for name in names if name.startswith((PARAMETER_PREFIX, METRIC_PREFIX)))
-    header = ["experiment_id", "timestamp", *_FIRST, *varying, *_ENERGY, *_ADDED]
+    header = ["experiment_id", "timestamp", *_FIRST, *varying, *ENERGY_KEYS, *_ADDED]
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(header)
@@ -57,7 +57,7 @@ def _row(study_name: str, model: Model, attempt: Attempt) -> dict[str, Any]:
         **{name: job[name] for name in _FIRST},
         **{PARAMETER_PREFIX + name: value for name, value in attempt.run.values.items()},
         **{METRIC_PREFIX + name: value for name, value in attempt.metrics.items()},
-        **{column: job["energy_metrics"][key] for column, key in _ENERGY.items()},
+        **{column: job["energy_metrics"][key] for column, key in ENERGY_KEYS.items()},
         "energy_cpu_estimated_joules": cpu.joules if cpu.method == "estimated" else None,
         "energy_cpu_method": cpu.method,
         "energy_gpu_method": attempt.energy.gpu.method,

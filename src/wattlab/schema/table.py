@@ -14,6 +14,8 @@ METRIC_PREFIX = "perf_"
 
 # The method of a figure taken from another tool's table, which does not say how it was obtained.
 RECORDED = "recorded"
+# Where `energy_gpu_total_joules` was integrated from a log: the figure that its own tool recorded.
+GPU_RECORDED = "energy_gpu_recorded_joules"
 
 # Each energy has four columns: NAME_joules, NAME_method, NAME_scope and NAME_coverage.
 ENERGY_PARTS = ("energy_cpu_pkg", "energy_cpu_ram", "energy_cpu_total", "energy_gpu_total")
@@ -46,6 +48,7 @@ RUN_COLUMNS = {
 }
 ENERGY_COLUMNS = {
     **{f"{name}_joules": "float64" for name in ENERGIES},
+    GPU_RECORDED: "float64",
     "energy_gpu_avg_watts": "float64",
     "energy_gpu_max_watts": "float64",
     "energy_gpu_min_watts": "float64",

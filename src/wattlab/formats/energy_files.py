@@ -1,0 +1,148 @@
+"""Reading `energy/`: what perf's output and the GPU's logs say about one run."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from wattlab.errors import WattlabError
+from wattlab.formats.perf_stat import PerfStat, local_number, parse_perf_stat
+from wattlab.formats.sample_log import Samples, parse_samples
+from wattlab.schema.table import Note
+from wattlab.timeline.energy import Energy, unavailable
+
+T = TypeVar("T")
+
+PERF, CPU_SUMMARY, POWER = "cpu_energy_raw.txt", "cpu_energy.txt", "gpu_power.csv"
+ENERGY_FILES = (PERF, CPU_SUMMARY, POWER, "gpu_temperature.csv", "gpu_utilization.csv")
+MAX_FILE_BYTES = 256 * 2**20
+
+_GPU_ENERGY = ("energy_gpu_total_joules", "energy_total_joules")
+_SUMMARY_LINE = re.compile(r"^\s*(Package|RAM) Energy \(Joules\):(.*)", re.MULTILINE)
+_LONGEST_GAP_S = 60.0
+_EDGE_S = 10.0
+"""How long a monitor may start before its run and stop after it."""
+
+
+@dataclass
+class EnergyFiles:
+    """`None` where no file can say. An `unavailable` energy is a file's word that there is none."""
+
+    package: Energy | None = None
+    ram: Energy | None = None
+    gpu: Energy | None = None
+    gpu_sum_w: float | None = None
+    """The plain sum of the power samples, which is what other scripts record as joules."""
+    statistics: dict[str, float] = field(default_factory=dict)
+    duration_s: float | None = None
+    started: datetime | None = None
+    notes: list[Note] = field(default_factory=list)
+
+
+def read_energy_files(folder: Path, duration_s: float | None = None) -> EnergyFiles:
+    """A damaged file costs only its own figures, and leaves a note."""
+    found = EnergyFiles()
+    perf = _read(folder / PERF, _perf, found.notes)
+    if perf is None:
+        perf = _read(folder / CPU_SUMMARY, _cpu_summary, found.notes)
+    if perf is not None:
+        found.package, found.ram, found.started = perf.package, perf.ram, perf.started
+    found.duration_s = duration_s or (perf.duration_s if perf else None)
+    if (power := _samples(folder / POWER, "power_draw_w", found.notes)) is not None:
+        _add_power(found, power, folder / POWER)
+    for name, column, cell in (
+        ("gpu_temperature.csv", "gpu_temp_c", "energy_gpu_temp_{}_celsius"),
+        ("gpu_utilization.csv", "gpu_util_percent", "energy_gpu_util_{}_percent"),
+    ):
+        samples = _samples(folder / name, column, found.notes)
+        if samples is not None and len(samples.values):
+            found.statistics[cell.format("avg")] = float(samples.values.mean())
+            found.statistics[cell.format("max")] = float(samples.values.max())
+    return found
+
+
+def _add_power(found: EnergyFiles, power: Samples, path: Path) -> None:
+    """A trapezoid from the first sample to the last. The rest of the run is not extrapolated."""
+    watts, steps_s = power.values, np.diff(power.t_s)
+    if 2 * np.count_nonzero(steps_s == 0) >= len(watts) > 3:
+        cause = "most timestamps repeat, so it holds several GPUs or its clock is too coarse"
+        found.notes.append(_damaged(path, cause))
+        return
+    found.gpu = unavailable("fewer than two power samples")
+    if not len(watts):
+        return
+    found.gpu_sum_w = float(watts.sum())
+    for name, value in (("avg", watts.mean()), ("max", watts.max()), ("min", watts.min())):
+        found.statistics[f"energy_gpu_{name}_watts"] = float(value)
+    if not (span_s := float(steps_s.sum())):
+        return
+    joules = float(steps_s @ (watts[1:] + watts[:-1]) / 2)
+    coverage = min(span_s / found.duration_s, 1.0) if found.duration_s else None
+    found.gpu = Energy(joules, "integrated", "device", coverage)
+    if found.duration_s and span_s > 1.05 * found.duration_s + _EDGE_S:
+        message = (
+            f"{path} spans {span_s:,.0f} s and its run {found.duration_s:,.0f} s, so its energy "
+            "is not that run's alone. Cut the log to the run."
+        )
+        found.notes.append(Note("log_outlasts_run", message, (), _GPU_ENERGY))
+    elif (gap_s := steps_s.max()) > max(_LONGEST_GAP_S, 0.05 * span_s, 10 * np.median(steps_s)):
+        message = f"{path} has no sample for {gap_s:,.0f} s; a straight line bridges the gap."
+        found.notes.append(Note("sample_gap", message))
+
+
+def _perf(text: str) -> PerfStat:
+    perf = parse_perf_stat(text)
+    if perf is None:
+        raise ValueError("it has no line for power/energy-pkg/ or power/energy-ram/")
+    return perf
+
+
+def _cpu_summary(text: str) -> PerfStat:
+    """Some scripts give perf's own output this name. Others write 0 where perf gave nothing."""
+    energies = {"Package": unavailable("not recorded"), "RAM": unavailable("not recorded")}
+    lines = _SUMMARY_LINE.findall(text)
+    for name, value in lines:
+        if value.strip() not in ("", "N/A") and "<not " not in value:
+            plain = re.fullmatch(r"\d*\.\d+", value.strip())  # as `bc` and `awk` print
+            if joules := float(value) if plain else local_number(value):
+                energies[name] = Energy(joules, "counter", "package", 1.0)
+    return PerfStat(energies["Package"], energies["RAM"], None, None) if lines else _perf(text)
+
+
+def _samples(path: Path, column: str, notes: list[Note]) -> Samples | None:
+    samples = _read(path, partial(parse_samples, column=column), notes)
+    if samples is not None and (lines := samples.unreadable):
+        message = f"{path}: {len(lines)} damaged line(s) left out, the first at line {lines[0]}."
+        notes.append(Note("damaged_file", message))
+    return samples
+
+
+def _read(path: Path, parse: Callable[[str], T], notes: list[Note]) -> T | None:
+    try:
+        return parse(read_text(path)) if path.is_file() else None
+    except OSError as error:
+        notes.append(_damaged(path, error.strerror or "it cannot be read"))
+    except (ValueError, WattlabError) as error:
+        notes.append(_damaged(path, str(error)))
+    return None
+
+
+def read_text(path: Path) -> str:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
+    content = path.read_bytes()
+    try:
+        return content.decode(
+            "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+        )
+    except UnicodeDecodeError:
+        return content.decode("latin-1")  # the figures are ASCII, apart from a no-break space
+
+
+def _damaged(path: Path, cause: str) -> Note:
+    return Note("damaged_file", f"{path} is not used: {cause}.")

@@ -1,0 +1,108 @@
+"""Reading `experiment.json`: its solo and parallel shapes as cells of the run table."""
+
+import math
+from pathlib import Path
+from typing import Any, get_args
+
+from wattlab.formats.experiment_json import EXPERIMENT_FORMAT
+from wattlab.formats.json_file import Place, read_json, shown
+from wattlab.formats.summary_csv import ENERGY_KEYS
+from wattlab.schema.fields import MAX_EXACT_INTEGER, is_number
+from wattlab.schema.table import METRIC_PREFIX, PARAMETER_PREFIX
+from wattlab.timeline.energy import Energy, Method, Scope
+
+Row = dict[str, Any]
+
+_BLANK = ("", "n/a", "nan", "none", "null", "<not supported>", "<not counted>")
+
+
+def experiment_cells(path: Path) -> tuple[Row, dict[str, Energy], list[str]]:
+    """The cells, the labelled energies that only wattlab's own files have, and what was left out.
+
+    Raises `WattlabError` for a file that cannot identify a run.
+    """
+    top = Place(path)
+    document = top.object(read_json(path))
+    if (found := document.get("format")) and is_number(found) and found > EXPERIMENT_FORMAT:
+        raise top.error(f"it has format {found}. Upgrade wattlab to read it.")
+    nested = top.get(document, "foreground", dict)
+    place, job = (top / "foreground", document | nested) if nested else (top, document)
+    name = str(document.get("experiment_id") or path.parent.name)
+    mode = str(document.get("mode") or "").lower()
+    parallel = nested or mode == "parallel" or (not mode and name.endswith("_parallel"))
+    success = job.get("training_success")
+    if not isinstance(success, bool):
+        (place / "training_success").warn(f"{shown(success)} is not true, so the run has failed.")
+    retries = _number(place / "retries", job.get("retries"))
+    recorded, background = _object(place, job, "energy_metrics"), _object(top, job, "background")
+    assumed = _parameters(place, job, "assumed_hyperparameters")
+    row: Row = {
+        "experiment_id": name,
+        "run_id": top.get(document, "run_id", str),
+        "attempt": None if retries is None else int(retries) + 1,
+        "timestamp": top.get(document, "timestamp", str),
+        "repository": place.require(job, "repository", str),
+        "model": place.require(job, "model", str),
+        "mode": "parallel" if parallel else "solo",
+        "training_success": success is True,
+        "error_message": None if success is True else str(job.get("error_message") or "") or None,
+        "duration_seconds": _number(place / "duration_seconds", job.get("duration_seconds")),
+        "assumed": ";".join(assumed) or None,
+        "background": "/".join(
+            str(background[key]) for key in ("repository", "model") if background.get(key)
+        )
+        or None,
+        "background_status": str(background.get("status") or "") or None,
+    }
+    for key, value in (assumed | _parameters(place, job, "hyperparameters")).items():
+        row[PARAMETER_PREFIX + key] = value
+    for key, value in _object(place, job, "performance_metrics").items():
+        row[METRIC_PREFIX + key] = _number(place / "performance_metrics" / key, value, signed=True)
+    for column, key in ENERGY_KEYS.items():
+        row[column] = _number(place / "energy_metrics" / key, recorded.get(key))
+    labelled = _object(place, job, "energy") if "format" in document else {}
+    energies = {key: _energy(place / "energy" / key, value) for key, value in labelled.items()}
+    return row, energies, top.warnings
+
+
+def _object(place: Place, content: dict[str, Any], key: str) -> dict[str, Any]:
+    value = content.get(key)
+    if isinstance(value, dict):
+        return (place / key).object(value)
+    if value:
+        (place / key).warn(f"{shown(value)} is not an object, and is left out.")
+    return {}
+
+
+def _parameters(place: Place, job: dict[str, Any], key: str) -> dict[str, Any]:
+    """A list, such as layer widths, is kept as its text."""
+    return {
+        name: repr(value) if isinstance(value, list | dict) else value
+        for name, value in _object(place, job, key).items()
+        if value is not None
+    }
+
+
+def _number(place: Place, value: Any, *, signed: bool = False) -> float | None:
+    if value is None or (isinstance(value, str) and value.strip().lower() in _BLANK):
+        return None
+    try:
+        number = math.inf if isinstance(value, bool) else float(value)
+    except (TypeError, ValueError, OverflowError):
+        number = math.inf
+    if math.isnan(number):
+        return None
+    if math.isfinite(number) and (signed or 0 <= number <= MAX_EXACT_INTEGER):
+        return number
+    place.warn(f"{shown(value)} is not a possible figure, and is left out.")
+    return None
+
+
+def _energy(place: Place, value: Any) -> Energy:
+    content = place.object(value)
+    method, scope = content.get("method"), content.get("scope")
+    if method not in get_args(Method) or scope not in (None, *get_args(Scope)):
+        raise place.error("its method or scope is not one that wattlab writes.")
+    joules = _number(place / "joules", content.get("joules"), signed=True)
+    coverage = _number(place / "coverage", content.get("coverage"))
+    return Energy(joules, "unavailable" if joules is None else method, scope, coverage)

@@ -1,0 +1,172 @@
+import json
+import shutil
+import sys
+
+import pandas as pd
+import pytest
+from support.energy_folders import write_energy, write_experiment
+
+from wattlab.errors import WattlabError
+from wattlab.formats.sources import read_sources
+
+GPU = "energy_gpu_total_joules"
+
+
+def only_row(*sources):
+    table = read_sources(sources)
+    assert len(table.frame) == 1
+    return table.frame.iloc[0], [note.kind for note in table.notes]
+
+
+def test_the_real_folders(outside_data):
+    study = outside_data / "energy-study"
+    table = read_sources(study / "results")
+    frame = table.frame.set_index(table.frame["batch"] + "/" + table.frame["experiment_id"])
+    expected = pd.read_csv(study / "expected/folders.csv", index_col="folder")
+    assert sorted(frame.index) == sorted(expected.index)
+    frame = frame.loc[expected.index]
+    assert list(frame["mode"] == "parallel") == list(expected["parallel"])
+    for ours, theirs in (
+        ("energy_cpu_pkg_joules", "cpu_pkg_j"),
+        ("energy_cpu_ram_joules", "cpu_ram_j"),
+        ("energy_gpu_recorded_joules", "gpu_sum_of_samples"),
+        (GPU, "gpu_trapezoid_j"),
+    ):
+        rows = expected["gpu_samples"] > 1 if "recorded" in ours else slice(None)
+        values = pytest.approx(list(expected[theirs][rows]), rel=1e-9, nan_ok=True)
+        assert list(frame[ours][rows]) == values
+    assert frame["energy_gpu_total_coverage"][expected["gpu_samples"] > 1000].min() > 0.99
+    assert frame["energy_gpu_total_coverage"][expected["gpu_samples"] < 10].max() < 0.85
+    assert table.notes == ()
+
+
+def test_power_is_integrated_and_the_recorded_sum_is_kept(tmp_path):
+    write_experiment(tmp_path, 1)
+    row, notes = only_row(tmp_path)
+    assert (row[GPU], row["energy_gpu_recorded_joules"]) == (2000, 1100)
+    assert row["energy_gpu_total_coverage"] == pytest.approx(20 / 22)
+    assert (row["energy_total_joules"], row["energy_total_method"]) == (2704, "integrated")
+    assert (row["energy_gpu_temp_max_celsius"], row["hyperparam_epochs"], notes) == (60, 1, [])
+
+
+@pytest.mark.parametrize("part", ["", "energy", "experiment.json", "energy/gpu_power.csv"])
+def test_any_part_of_a_run_names_it_once(tmp_path, part):
+    folder = write_experiment(tmp_path, 1)
+    (tmp_path / "latest").symlink_to(folder)
+    (tmp_path / "loop").symlink_to(tmp_path)
+    assert only_row(folder / part, tmp_path)[0]["model"] == "net"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeffRun 1\r\n\r\ntimestamp;power_draw_w\r\n0;100,5\r\n4;N/A\r\n20;99,5\r\n",
+        'Power draw W,Timestamp\n"99.5 W",2025/03/01 12:00:20\n100.5 W,2025/03/01 12:00:00\n',
+        "timestamp,power_draw_w\n1740830000000,100.5\n1740830004000,[N/A]\n1740830020000,99.5",
+    ],
+)
+def test_a_log_saved_by_other_programs(tmp_path, text):
+    (write_experiment(tmp_path, 1) / "energy/gpu_power.csv").write_text(text)
+    assert only_row(tmp_path)[0][GPU] == 2000
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\0\0\0",
+        "timestamp,power_draw_w\n" + "".join(f"{t},100,50\n" for t in range(9)),
+        "timestamp,power_draw_w\n" + "".join(f"{t},100\n{t},50\n" for t in range(9)),
+        "timestamp,power_draw_w\n" + "".join(f"{t},100\n50\n" for t in range(9)),
+    ],
+)
+def test_an_unusable_log_costs_only_its_own_figure(tmp_path, text):
+    (write_experiment(tmp_path, 1) / "energy/gpu_power.csv").write_text(text)
+    row, notes = only_row(tmp_path)
+    assert (row[GPU], row["energy_gpu_total_method"], notes) == (1100, "recorded", ["damaged_file"])
+    assert (row["energy_total_method"], row["energy_cpu_total_method"]) == ("recorded", "counter")
+
+
+@pytest.mark.parametrize(
+    ("tail", "kind"), [("17408", "damaged_file"), ("1740839000,5\n", "log_outlasts_run")]
+)
+def test_a_log_that_ends_badly_is_reported(tmp_path, tail, kind):
+    with (write_experiment(tmp_path, 1) / "energy/gpu_power.csv").open("a") as log:
+        log.write(tail)
+    row, notes = only_row(tmp_path)
+    assert kind in notes
+    assert row["energy_gpu_total_method"] == "integrated"
+
+
+def test_what_perf_did_not_count_is_missing(tmp_path):
+    folder = write_experiment(tmp_path, 1, energy_metrics={"cpu_energy_pkg_joules": 0})
+    (folder / "energy/cpu_energy_raw.txt").write_text("<not supported> Joules power/energy-pkg/\n")
+    row, notes = only_row(tmp_path)
+    assert pd.isna(row["energy_cpu_total_joules"])
+    assert (row["energy_total_missing"], notes) == ("cpu; dram", [])
+
+
+def test_perf_wins_over_a_figure_misread_from_it(tmp_path):
+    write_experiment(tmp_path, 1, energy_metrics={"cpu_energy_pkg_joules": 66000})
+    row, notes = only_row(tmp_path)
+    assert (row["energy_cpu_pkg_joules"], notes) == (660, ["sources_disagree"])
+
+
+@pytest.mark.parametrize("text", ["", '{"experiment_id": "vis', "[]", '{"model": 3}'])
+def test_a_damaged_experiment_keeps_its_energy_and_its_neighbours(tmp_path, text):
+    (write_experiment(tmp_path, 1) / "experiment.json").write_text(text)
+    write_experiment(tmp_path, 2)
+    table = read_sources(tmp_path)
+    assert list(table.frame[GPU]) == [2000, 2000]
+    assert list(table.frame["status"]) == ["unknown", "completed"]
+    assert "experiment.json" in table.notes[0].message
+    assert table.notes[0].run_ids == (table.frame["run_id"][0],)
+
+
+def test_bare_folders(tmp_path):
+    folder = tmp_path / "results/energy_20250301_120000_my_repo_big_net"
+    write_energy(folder)
+    (folder / "cpu_energy_raw.txt").rename(folder / "cpu_energy.txt")
+    row, notes = only_row(tmp_path / "results")
+    assert (row["timestamp"], row["duration_seconds"]) == ("2025-03-01T12:00:00", 22)
+    assert (row["energy_total_joules"], notes) == (2704, ["unknown_success"])
+    config = {"path": ".", "train_script": "./train.sh", "models": ["big_net"]}
+    (tmp_path / "config.json").write_text(json.dumps({"models": {"my_repo": config}}))
+    row = read_sources(folder, tmp_path / "config.json").frame.iloc[0]
+    assert (row["repository"], row["model"]) == ("my_repo", "big_net")
+
+
+def test_a_folder_without_runs_is_refused(tmp_path):
+    with pytest.raises(WattlabError, match="holds no study"):
+        read_sources(tmp_path)
+
+
+def test_our_own_runs_keep_their_labels(tmp_path, wattlab):
+    for name, code in (("a", "pass"), ("b", "pass"), ("c", "exit(3)")):
+        wattlab("run", "-o", f"runs/{name}", "--", sys.executable, "-S", "-c", code)
+    frame = read_sources(tmp_path / "runs").frame
+    assert list(frame["training_success"]) == [True, True, False]
+    assert set(frame["energy_total_method"]) == {"estimated"}
+    assert list(frame["config_id"].duplicated()) == [False, True, False]
+    (tmp_path / "runs/c/summary.json").unlink()
+    table = read_sources(tmp_path / "runs")
+    assert len(table.frame) == 2
+    assert "--rebuild" in table.notes[0].message
+
+
+def test_our_own_study_counts_once_however_it_is_named(tmp_path, wattlab, write_study):
+    done = wattlab("study", write_study("", 2), "-o", "all/study")
+    assert done.returncode == 0, done.stderr
+    study = tmp_path / "all/study"
+    shutil.copytree(study / "runs", tmp_path / "copied")
+    whole = read_sources(study).frame
+    kept = ["run_id", "hyperparam_epochs", "energy_total_joules", "energy_total_method"]
+    for sources in (
+        [tmp_path / "all"],
+        [tmp_path / "copied"],
+        [study / "summary.csv", study / "runs.csv", study / "runs", tmp_path],
+    ):
+        table = read_sources(sources)
+        assert sorted(table.frame[kept].to_numpy().tolist()) == sorted(
+            whole[kept].to_numpy().tolist()
+        )
+        assert {note.kind for note in table.notes} <= {"merged", "skipped_folder"}
