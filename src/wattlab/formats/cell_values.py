@@ -22,6 +22,7 @@ _FORMS = {
     "point": re.compile(_NUMBER.format(",", "."), re.IGNORECASE),
     "comma": re.compile(_NUMBER.format(".", ","), re.IGNORECASE),
 }
+_USUAL = re.compile(r"-?(?![1-9]\d{0,2}\.\d{3}$)\d+(\.\d+)?(e[+-]?\d+)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -33,7 +34,7 @@ def convert(cells: Cells, column: str, parse: Callable[[str], Any], dtype: str) 
         try:
             values[code] = parse(text)
         except ValueError as error:
-            line = cells.frame.index[np.argmax(codes == code)]
+            line = cells.frame.index[int(np.argmax(codes == code))]
             raise cells.error(column, line, f"{error}, found {text!r:.60}") from None
     typed = pd.Series(values, dtype=object).astype(pd.api.types.pandas_dtype(dtype))
     return typed.take(codes).set_axis(cells.frame.index)
@@ -47,7 +48,13 @@ def numbers(cells: Cells, column: str) -> "pd.Series[float]":
 def number_parser(cells: Cells, column: str) -> Callable[[str], float | None]:
     marks: list[str | None] = []
 
+    typed = cells.delimiter is None  # such a file's numbers have no spelling of their own
+    usual = _USUAL.fullmatch if typed or cells.spelling.decimal != "comma" else lambda _: None
+    per_cent = 1 if column.endswith("_percent") else 100
+
     def parse(cell: str) -> float | None:
+        if usual(cell) or (typed and _EITHER.fullmatch(cell) and "." in cell):
+            return float(cell)
         text = _plain(cell)
         if text.lower() in BLANKS or text.lower() == "none":
             return None
@@ -65,7 +72,7 @@ def number_parser(cells: Cells, column: str) -> Callable[[str], float | None]:
             raise ValueError(f"expected a number with a decimal {mark}")
         bare = digits.replace("," if mark == "point" else ".", "").replace(",", ".")
         value = float(bare.replace(" ", "").replace("'", ""))
-        return value / 100 if text.endswith("%") else value
+        return value / per_cent if text.endswith("%") else value
 
     return parse
 
@@ -105,7 +112,8 @@ def _decimal_mark(cells: Cells, column: str) -> str | None:
     if cells.spelling.decimal:
         return cells.spelling.decimal
     marks = _marks_shown(cells.frame[column])
-    if not marks and cells.delimiter in (",", None) and "," not in "".join(cells.frame[column]):
-        return "point"
-    marks = marks or _marks_shown(cells.frame.to_numpy()[:2000].ravel())
+    if not marks:
+        marks = _marks_shown(cells.frame.head(500).to_numpy().ravel())
+        if cells.delimiter == "," and "," not in "".join(cells.frame[column]):
+            return None if marks == {"comma"} else "point"
     return marks.pop() if len(marks) == 1 else None

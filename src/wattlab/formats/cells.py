@@ -12,6 +12,8 @@ from wattlab.formats.cell_files import HEAD_ROWS, FileRows, Rows, Spelling, read
 MAX_COLUMNS = 10_000
 MAX_CELLS = 10**8
 
+_TOTALS = ("total", "totals", "grand total", "sum", "average", "合计", "总计", "平均")
+
 
 @dataclass(frozen=True, eq=False)
 class Cells:
@@ -79,6 +81,12 @@ def _header_line(path: Path, rows: Rows) -> int:
 
 
 def _check_ending(path: Path, found: FileRows, body: Rows, width: int) -> None:
+    if body:
+        label = next(cell for cell in body[max(body)] if cell.strip())
+        if label.strip(" :").lower() in _TOTALS:
+            raise WattlabError(
+                f"{path}: line {max(body)} is a total, not a row of data. Remove it."
+            )
     short = [line for line, row in body.items() if len(row) < width]
     if found.unfinished and short and short == [max(body)]:
         raise WattlabError(

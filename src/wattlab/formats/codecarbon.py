@@ -1,5 +1,7 @@
 """CodeCarbon's `emissions.csv`: kilowatt-hours, multiplied by the PUE that the user set."""
 
+from typing import Any
+
 import pandas as pd
 
 from wattlab.formats.table_layouts import RowNote, column, either
@@ -33,7 +35,7 @@ def from_codecarbon(frame: pd.DataFrame) -> tuple[pd.DataFrame, list[RowNote]]:
         runs = runs + "/" + frame.groupby("run_id").cumcount().astype(str).astype(object)
     earlier = runs.notna() & runs.duplicated(keep="last")
     scope = column(frame, "tracking_mode").map({"process": "job", "machine": "package"})
-    columns = {
+    columns: dict[str, Any] = {
         "experiment_id": runs,
         "run_id": runs.where(~earlier, runs + "@" + frame.index.astype(str).astype(object)),
         "duplicate_of": runs.where(earlier, None),

@@ -51,7 +51,7 @@ def complete_table(
     given = column(frame, "config_id").tolist()
     for model, index in zip(models, places, strict=True):
         names = sorted(parameter.column for parameter in model.parameters)
-        cells = frame.loc[index, names].to_numpy(dtype=object, na_value=None)
+        cells = _plain(frame.loc[index, names])
         for place, values in zip(index, cells, strict=True):
             if not isinstance(old := given[place], str) or old.startswith(_DERIVED):
                 pairs = [
@@ -60,6 +60,10 @@ def complete_table(
                 given[place] = _DERIVED + _digest(model.repository, model.model, pairs)
     frame["config_id"] = pd.Series(given, dtype=object)
     return RunTable(_arranged(frame, models), models, tuple(notes))
+
+
+def _plain(frame: pd.DataFrame) -> Any:
+    return frame.astype(object).where(frame.notna(), None).to_numpy()
 
 
 def _digest(*parts: object) -> str:
@@ -71,10 +75,10 @@ def _identify(frame: pd.DataFrame) -> None:
     names = ("run_id", "duplicate_of", "repository", "model", "timestamp")
     more = ["experiment_id", "mode", "duration_seconds", "energy_total_joules"]
     more += sorted(name for name in frame.columns if name.startswith(PARAMETER_PREFIX))
-    cells = frame.reindex(columns=[*names, *more]).astype(object)
+    cells = _plain(frame.reindex(columns=[*names, *more]))
     seen: Counter[str] = Counter()
     ids, repeats = [], []
-    for own, repeat, repository, model, time, *rest in cells.where(cells.notna(), None).to_numpy():
+    for own, repeat, repository, model, time, *rest in cells:
         exact = time and "." in time
         key = own or _digest(repository, model, time, None if exact else rest)
         unique = key

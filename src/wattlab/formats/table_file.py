@@ -11,6 +11,7 @@ from wattlab.formats import table_layouts as layouts
 from wattlab.formats.cells import Cells
 from wattlab.formats.complete_table import complete_table
 from wattlab.formats.table_csv import Sidecar, read_sidecar
+from wattlab.formats.table_doubts import doubts, slips
 from wattlab.formats.table_layouts import RowNote, column, either
 from wattlab.formats.table_names import named
 from wattlab.formats.table_types import typed_frame
@@ -65,7 +66,9 @@ def read_table_file(
     run_ids = table.frame["run_id"]
     notes = [*(sidecar.notes if sidecar else ()), *(Note("reading", r) for r in cells.remarks)]
     notes += [note for row_note in row_notes for note in row_note.about(run_ids)]
-    return replace(table, notes=tuple(notes))
+    declared = {parameter.name for model in models for parameter in model.parameters}
+    notes += [*slips(table, declared), *doubts(table)]
+    return replace(table, notes=tuple(dict.fromkeys(notes)))
 
 
 def _repositories(frame: pd.DataFrame, models: Sequence[ModelInfo]) -> "pd.Series[str]":
@@ -95,5 +98,6 @@ def _settle_success(frame: pd.DataFrame) -> Iterator[RowNote]:
     stated = "training_success" in frame or "status" in frame
     success = either(column(frame, "training_success"), status)
     frame["training_success"] = either(success, not stated)
-    message = f"Nothing says whether the run succeeded, so it counts as {'failed' if stated else 'a success'}."
+    taken = "failed" if stated else "a success"
+    message = f"Nothing says whether the run succeeded, so it counts as {taken}."
     yield RowNote(Note("unknown_success", message), success.isna())

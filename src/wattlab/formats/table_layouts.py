@@ -31,10 +31,9 @@ def column(frame: pd.DataFrame, name: str, dtype: str = "object") -> "pd.Series[
     return found
 
 
-def either(first: "pd.Series[Any]", second: Any) -> "pd.Series[Any]":
-    """`first`, and `second` where that is blank, in a type that holds both."""
-    if not isinstance(second, pd.Series):
-        second = pd.Series(second, first.index, dtype=object)
+def either(first: "pd.Series[Any]", other: Any) -> "pd.Series[Any]":
+    """`first`, and `other` where that is blank, in a type that holds both."""
+    second = other if isinstance(other, pd.Series) else pd.Series(other, first.index, object)
     if first.notna().all() or second.isna().all():
         return first
     if first.isna().all():

@@ -1,7 +1,9 @@
 """Cells under the run table's names, as typed columns."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
+import unicodedata
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -51,14 +53,20 @@ def _as(cells: Cells, column: str, dtype: str, exact: bool) -> "pd.Series[Any]":
         return truths(cells, column)
     if dtype in ("float64", "Int64"):
         values = numbers(cells, column)
+        if column.removeprefix("fg_") in DTYPES and (endless := values.abs() == math.inf).any():
+            raise cells.error(column, endless.idxmax(), "expected a finite number or an empty cell")
         return _whole(values) if dtype == "Int64" else values
 
     def parse(cell: str) -> str | None:
         if not exact and (cell := cell.strip()).lower() in BLANKS:
             return None
-        return text_of(cells, cell) or None
+        return text_of(cells, cell if exact else _tidy(cell)) or None
 
     return convert(cells, column, parse, "object")
+
+
+def _tidy(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell).replace("\xa0", " ").strip()
 
 
 def _whole(values: "pd.Series[float]") -> "pd.Series[Any]":
@@ -89,7 +97,7 @@ def _parameter(
     return convert(cells, column, lambda c: choices.get(text_of(cells, c), loose(c)), "object")
 
 
-def _mixed(cells: Cells, column: str) -> Any:
+def _mixed(cells: Cells, column: str) -> Callable[[str], Any]:
     number = number_parser(cells, column)
 
     def parse(cell: str) -> Any:
@@ -98,7 +106,7 @@ def _mixed(cells: Cells, column: str) -> Any:
         try:
             value = number(cell)
         except ValueError:
-            return text_of(cells, cell.strip())
+            return text_of(cells, _tidy(cell))
         return int(cell) if re.fullmatch(r"-?\d{1,15}", cell) else value
 
     return parse

@@ -32,7 +32,7 @@ def describe_table(table: RunTable, path: Path | None) -> str:
         measured = rows[rows["energy_total_joules"].notna()]
         counts = (*((rows["mode"] == mode).sum() for mode in ("solo", "parallel")), len(measured))
         methods = ", ".join(measured["energy_total_method"].unique())
-        listed.append((*map(str, (*key, *counts)), methods))  # type: ignore[arg-type, misc]
+        listed.append((*map(str, (*key, *counts)), methods))  # type: ignore[arg-type]
     lines = [f"{len(frame):,} row(s) of {groups.ngroups:,} model(s)", *columns(listed)]
     if groups.ngroups > MAX_LISTED:
         lines.append(f"  and {groups.ngroups - MAX_LISTED:,} more")

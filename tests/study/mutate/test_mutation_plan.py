@@ -192,7 +192,7 @@ def test_deduplication_is_by_model_mode_and_all_values(history, plan, tmp_path):
 
 
 def test_an_unreadable_number_in_history_is_refused(plan, tmp_path):
-    (tmp_path / "old.csv").write_text(SUMMARY + 'a,toy,net,True,1,"0,01"\n')
+    (tmp_path / "old.csv").write_text(SUMMARY + "a,toy,net,True,1,0.O1\n")
     with pytest.raises(WattlabError, match="line 2: hyperparam_lr: expected a number"):
         plan(NET, **DEDUPLICATE)
 

@@ -1,0 +1,109 @@
+import math
+
+import openpyxl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from wattlab import WattlabError
+from wattlab.formats.cell_files import Spelling
+from wattlab.formats.cell_times import times
+from wattlab.formats.cell_values import numbers
+from wattlab.formats.cells import read_cells
+
+PLAIN = "name,joules\n残差网络模型,1234.5\n卷积神经网络,0.25\n"
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    def read(content, **spelling):
+        path = tmp_path_factory.getbasetemp() / "cells.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_cells(path, Spelling(**spelling))
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        *(PLAIN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "gbk")),
+        PLAIN.replace(",", ";").replace(".", ","),
+        PLAIN.replace(",", "\t").replace("\n", "\r\n"),
+        "sep=;\n" + PLAIN.replace(",", ";").replace("1234.5", "1.234,5").replace("0.25", "0,25"),
+        "Energy of March,\n\n" + PLAIN.replace("1234.5", '"1,234.5"') + ",\n",
+        PLAIN.replace("\n卷", "\nname,joules\n卷").replace("0.25", "25%"),
+    ],
+)
+def test_spellings_give_the_same_table(read, content):
+    cells = read(content)
+    assert list(cells.frame["name"]) == ["残差网络模型", "卷积神经网络"]
+    assert list(numbers(cells, "joules")) == [1234.5, 0.25]
+
+
+def test_a_workbook_gives_its_fullest_sheet(tmp_path):
+    book = openpyxl.Workbook()
+    book.active.append(["Read me"])
+    sheet = book.create_sheet("runs")
+    for row in (["Title"], [], ["a", "b"], [1.234, "=no"], [None, "x"]):
+        sheet.append(row)
+    book.save(tmp_path / "book.xlsx")
+    cells = read_cells(tmp_path / "book.xlsx")
+    assert numbers(cells, "a")[4] == 1.234
+    assert math.isnan(numbers(cells, "a")[5])
+    assert "'runs'" in cells.remarks[0]
+
+
+@given(st.lists(st.floats(allow_nan=False), min_size=1, max_size=8), st.booleans())
+def test_every_digit_survives(read, values, comma):
+    text = "a;b\n" + "".join(f"{value!r};0.5\n" for value in values)
+    assert list(numbers(read(text.replace(".", ",") if comma else text), "a")) == values
+
+
+@pytest.mark.parametrize(
+    ("content", "said"),
+    [
+        ("", "is empty"),
+        ("a;b\n1,234;2\n", "line 2: a: give --decimal"),
+        ('a,b\n"1,234",2\n', "give --decimal"),
+        ("a,b\n1,2\n1_0,2\n", "line 3: a: expected a number"),
+        ("a,b\n1,2\n1,5,2\n1,2\n", "line 3 has more cells"),
+        ("a,b,c\n1,2,3\n1,2", "cut off"),
+        ("b,a\nx,1\nTotal,1\n", "line 3 is a total"),
+        ('a,b\n1.234,"0,5"\n', "give --decimal"),
+        ("a,a\n1,2\n", "twice"),
+        ("1.5,2\n3,4\n", "names should be"),
+        ('a,b\n"1,2\n', "not valid CSV"),
+        ('{"a": 1}\n[1]\n', "line 2 is not a JSON object"),
+        (b"PK\x03\x04junk", "cannot be read as xlsx"),
+        (b"PAR1junk", "cannot be read as Parquet"),
+        (b"\x00\x01\x02", "not text"),
+    ],
+)
+def test_refusals_name_the_cause(read, content, said):
+    with pytest.raises(WattlabError, match=said):
+        numbers(read(content), "a")
+
+
+def test_an_option_settles_a_doubt(read):
+    assert list(numbers(read("a;b\n1,234;2\n", decimal="comma"), "a")) == [1.234]
+    assert list(numbers(read("a;b\n1,234;2\n", decimal="point"), "a")) == [1234]
+    with pytest.raises(WattlabError, match="--dates"):
+        times(read("a;b\n01/02/2025;2\n"), "a")
+    assert list(times(read("a;b\n01/02/2025;2\n", dates="dmy"), "a")) == ["2025-02-01T00:00:00"]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *("2025-11-18 18:00:00", "2025/11/18 18:00", "18.11.2025 18:00", "11/18/25 6:00 PM"),
+        *("2025年11月18日 18:00", "18 Nov 2025 18:00", "45979.75"),
+    ],
+)
+def test_date_spellings(read, text):
+    assert list(times(read(f"a;b\n{text};2\n"), "a")) == ["2025-11-18T18:00:00"]
+
+
+def test_a_time_that_lost_its_date_is_refused(read):
+    with pytest.raises(WattlabError, match="expected a date and time"):
+        times(read("a;b\n17:37.2;2\n"), "a")
