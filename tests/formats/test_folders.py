@@ -141,7 +141,7 @@ def test_a_folder_without_runs_is_refused(tmp_path):
 
 
 def test_our_own_runs_keep_their_labels(tmp_path, wattlab):
-    for name, code in (("a", "pass"), ("b", "pass"), ("c", "exit(3)")):
+    for name, code in (("a", "pass"), ("b", "pass"), ("c", "raise SystemExit(3)")):
         wattlab("run", "-o", f"runs/{name}", "--", sys.executable, "-S", "-c", code)
     frame = read_sources(tmp_path / "runs").frame
     assert list(frame["training_success"]) == [True, True, False]
@@ -170,3 +170,12 @@ def test_our_own_study_counts_once_however_it_is_named(tmp_path, wattlab, write_
             whole[kept].to_numpy().tolist()
         )
         assert {note.kind for note in table.notes} <= {"merged", "skipped_folder"}
+
+
+def test_an_experiment_typed_by_hand(tmp_path):
+    given = {"epochs": "10", "lr": "1e-3", "decay": "n/a", "layers": [8, 4], "tag": "007"}
+    write_experiment(tmp_path, 1, hyperparameters=given, timestamp="2025/03/01 12:00")
+    row, notes = only_row(tmp_path)
+    values = row.filter(like="hyperparam_").rename(lambda name: name.removeprefix("hyperparam_"))
+    assert values.to_dict() == {"epochs": 10, "lr": 0.001, "layers": "[8, 4]", "tag": "007"}
+    assert (row["timestamp"], notes) == ("2025-03-01T12:00:00", [])

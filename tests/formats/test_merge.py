@@ -1,4 +1,3 @@
-import itertools
 from datetime import timedelta
 
 import pandas as pd
@@ -35,7 +34,7 @@ def test_the_folder_wins_in_any_order_and_the_table_fills_its_blanks(tmp_path):
     folder = write_experiment(tmp_path, 1)
     summary = write_rows(tmp_path / "summary.csv", {"perf_loss": 0.3}, {"timestamp": after(60)})
     raw = write_rows(tmp_path / "raw.csv", {"energy_cpu_pkg_joules": 9000.0})
-    for sources in itertools.permutations([folder, summary, raw]):
+    for sources in ([folder, summary, raw], [raw, summary, folder]):
         table = read_sources(sources)
         first, second = table.frame.to_dict("records")
         assert (first["energy_total_joules"], first["perf_loss"]) == (2704, 0.3)

@@ -73,9 +73,9 @@ def _add_power(found: EnergyFiles, power: Samples, path: Path) -> None:
         cause = "most timestamps repeat, so it holds several GPUs or its clock is too coarse"
         found.notes.append(_damaged(path, cause))
         return
-    found.gpu = unavailable("fewer than two power samples")
     if not len(watts):
         return
+    found.gpu = unavailable("fewer than two power samples")
     found.gpu_sum_w = float(watts.sum())
     for name, value in (("avg", watts.mean()), ("max", watts.max()), ("min", watts.min())):
         found.statistics[f"energy_gpu_{name}_watts"] = float(value)
@@ -124,7 +124,7 @@ def _samples(path: Path, column: str, notes: list[Note]) -> Samples | None:
 
 def _read(path: Path, parse: Callable[[str], T], notes: list[Note]) -> T | None:
     try:
-        return parse(read_text(path)) if path.is_file() else None
+        return parse(_text(path)) if path.is_file() else None
     except OSError as error:
         notes.append(_damaged(path, error.strerror or "it cannot be read"))
     except (ValueError, WattlabError) as error:
@@ -132,10 +132,12 @@ def _read(path: Path, parse: Callable[[str], T], notes: list[Note]) -> T | None:
     return None
 
 
-def read_text(path: Path) -> str:
+def _text(path: Path) -> str:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise ValueError(f"it is larger than {MAX_FILE_BYTES >> 20} MiB")
     content = path.read_bytes()
+    if b"\n" not in content:
+        content = content.replace(b"\r", b"\n")
     try:
         return content.decode(
             "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"

@@ -1,6 +1,8 @@
 """Reading `experiment.json`: its solo and parallel shapes as cells of the run table."""
 
 import math
+import re
+from datetime import datetime
 from pathlib import Path
 from typing import Any, get_args
 
@@ -13,6 +15,7 @@ from wattlab.timeline.energy import Energy, Method, Scope
 
 Row = dict[str, Any]
 
+_DECIMAL = re.compile(r"-?(\d*\.\d+([eE][-+]?\d+)?|\d+[eE][-+]?\d+)")
 _BLANK = ("", "n/a", "nan", "none", "null", "<not supported>", "<not counted>")
 
 
@@ -40,7 +43,7 @@ def experiment_cells(path: Path) -> tuple[Row, dict[str, Energy], list[str]]:
         "experiment_id": name,
         "run_id": top.get(document, "run_id", str),
         "attempt": None if retries is None else int(retries) + 1,
-        "timestamp": top.get(document, "timestamp", str),
+        "timestamp": _timestamp(top / "timestamp", document.get("timestamp")),
         "repository": place.require(job, "repository", str),
         "model": place.require(job, "model", str),
         "mode": "parallel" if parallel else "solo",
@@ -75,12 +78,30 @@ def _object(place: Place, content: dict[str, Any], key: str) -> dict[str, Any]:
 
 
 def _parameters(place: Place, job: dict[str, Any], key: str) -> dict[str, Any]:
-    """A list, such as layer widths, is kept as its text."""
-    return {
-        name: repr(value) if isinstance(value, list | dict) else value
-        for name, value in _object(place, job, key).items()
-        if value is not None
-    }
+    given = _object(place, job, key)
+    values = {name: _parameter(place / key / name, value) for name, value in given.items()}
+    return {name: value for name, value in values.items() if value is not None}
+
+
+def _parameter(place: Place, value: Any) -> Any:
+    """A number in quotes is a number. A list, such as layer widths, is kept as its text."""
+    if isinstance(value, list | dict):
+        return repr(value)
+    if isinstance(value, float) or (isinstance(value, str) and _DECIMAL.fullmatch(value)):
+        return _number(place, value, signed=True)
+    if isinstance(value, str) and re.fullmatch(r"-?(0|[1-9]\d{0,14})", value):
+        return int(value)
+    return None if isinstance(value, str) and value.lower() in ("", "n/a") else value
+
+
+def _timestamp(place: Place, value: Any) -> str | None:
+    try:
+        moment = datetime.fromisoformat(str(value).strip().replace("/", "-"))
+    except ValueError:
+        if value:
+            place.warn(f"{shown(value)} is left out. Write it as in 2025-01-31T14:05:00.")
+        return None
+    return str(value) if str(value)[10:11] == "T" else moment.isoformat()
 
 
 def _number(place: Place, value: Any, *, signed: bool = False) -> float | None:
@@ -100,7 +121,7 @@ def _number(place: Place, value: Any, *, signed: bool = False) -> float | None:
 
 def _energy(place: Place, value: Any) -> Energy:
     content = place.object(value)
-    method, scope = content.get("method"), content.get("scope")
+    method, scope = content.get("method", ""), content.get("scope")
     if method not in get_args(Method) or scope not in (None, *get_args(Scope)):
         raise place.error("its method or scope is not one that wattlab writes.")
     joules = _number(place / "joules", content.get("joules"), signed=True)

@@ -43,7 +43,8 @@ def read_folder(path: Path, declared: Sequence[ModelInfo] = ()) -> list[Source]:
         (path.parent / name).is_file() for name in (EXPERIMENT, layout.MANIFEST)
     ):
         path = path.parent
-    found, seen, waiting = _Found(declared), set(), [(path, 0)]
+    found, waiting = _Found(declared), [(path, 0)]
+    seen: set[tuple[int, int]] = set()
     while waiting:
         folder, depth = waiting.pop()
         if depth > MAX_DEPTH or len(seen) > MAX_FOLDERS:
