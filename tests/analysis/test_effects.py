@@ -5,7 +5,10 @@ import numpy as np
 import pytest
 from study_samples import DROPOUT, EPOCHS, energy_parts, make_attempts, make_study, make_table
 
+from wattlab import analyze
 from wattlab.analysis.effects import estimate_effects
+from wattlab.analysis.outcome import ENERGY
+from wattlab.analysis.question import Question
 from wattlab.formats.study_table import study_table
 from wattlab.report.effects import effects_lines
 from wattlab.timeline.energy import Energy
@@ -30,7 +33,7 @@ def test_planted_effects_of_every_kind_come_back_in_words():
         factor = 0.7 ** v["amp"] * 1.2 ** (v["optimizer"] == "sgd") * 1.1 ** v["layers"]
         return v["epochs"] ** 0.9 * v["width"] ** 2 * factor
 
-    effects = estimate_effects(make_table(study, joules))
+    effects = analyze(make_table(study, joules))
     planted = {"epochs": 0.9, "width": 2, "layers": math.log(1.1), "amp": math.log(0.7)}
     planted["optimizer=sgd"] = math.log(1.2)
     assert {t.term: t.estimate for t in effects.models[0].terms} == pytest.approx(planted)
@@ -41,18 +44,18 @@ def test_planted_effects_of_every_kind_come_back_in_words():
         "  amp = true instead of false: -30.00% energy [-30.00, -30.00]",
         "  optimizer = sgd instead of adam: +20.00% energy [20.00, 20.00]",
         "  Seeds count as noise: seed.",
-    } <= set(effects_lines(effects))
+    } <= {line.split(" (time")[0] for line in effects_lines(effects)}
 
 
 def test_intervals_cover_on_small_sobol_studies():
     rng = np.random.default_rng(0)
-    covered = []
+    covered, question = [], Question(ENERGY, "model", "cr2", None)
     for seed in range(10):
         table = make_table(make_study(16, seed, epochs=EPOCHS, dropout=DROPOUT), in_proportion)
         exact = table.frame["energy_total_joules"].copy()
         for _ in range(15):
             table.frame["energy_total_joules"] = exact * rng.lognormal(sigma=0.1, size=16)
-            epochs, dropout = estimate_effects(table).models[0].terms
+            epochs, dropout = estimate_effects([(table.models[0], table.frame)], question)[0].terms
             covered += [epochs.low < 1 < epochs.high, dropout.low < 0 < dropout.high]
     assert 0.92 <= np.mean(covered) <= 0.99
 
@@ -68,7 +71,7 @@ def test_every_row_is_fitted_or_counted():
         "low_coverage": {"energy": energy_parts(1.0, gpu=Energy(5.0, "counter", "device", 0.5))},
     }
     spoilt = {reason: replace(attempts.pop(), **change) for reason, change in faults.items()}
-    effects = estimate_effects(study_table(study, [*attempts, *spoilt.values()]))
+    effects = analyze(study_table(study, [*attempts, *spoilt.values()]))
     assert {group.reason: group.runs for group in effects.left_out} == {
         reason: (attempt.run.experiment_id,) for reason, attempt in spoilt.items()
     }
@@ -82,14 +85,13 @@ def test_every_row_is_fitted_or_counted():
     [
         lambda joules: {"energy": energy_parts(joules, "estimated")},
         lambda joules: {"energy": energy_parts(joules, dram_j=joules)},
-        lambda joules: {"host": "another"},
     ],
 )
 def test_energies_obtained_differently_never_share_a_fit(change):
     study = make_study(12, epochs=EPOCHS)
     attempts = make_attempts(study, in_proportion)
     attempts[:5] = [replace(a, **change(a.energy.cpu.joules / 9)) for a in attempts[:5]]
-    effects = estimate_effects(study_table(study, attempts))
+    effects = analyze(study_table(study, attempts))
     assert [fit.n for fit in effects.models] == [5, 7]
     assert [fit.terms[0].estimate for fit in effects.models] == pytest.approx([1, 1])
     assert "Fitted apart" in "".join(effects_lines(effects))
@@ -98,10 +100,10 @@ def test_energies_obtained_differently_never_share_a_fit(change):
 def test_the_estimate_is_called_cpu_time():
     study = make_study(8, epochs=EPOCHS)
     attempts = [
-        replace(a, energy=energy_parts(a.energy.cpu.joules, "estimated"))
+        replace(a, energy=energy_parts(a.energy.cpu.joules, "estimated"), watts_per_thread=10.0)
         for a in make_attempts(study, in_proportion)
     ]
-    text = "\n".join(effects_lines(estimate_effects(study_table(study, attempts))))
+    text = "\n".join(effects_lines(analyze(study_table(study, attempts))))
     assert "% estimated energy [" in text
     assert "really effects on CPU time" in text
 
@@ -115,11 +117,11 @@ def test_the_estimate_is_called_cpu_time():
     ],
 )
 def test_says_why_there_is_no_estimate(runs, other, joules, reason):
-    (fit,) = estimate_effects(make_table(make_study(runs, epochs=EPOCHS, x=other), joules)).models
+    (fit,) = analyze(make_table(make_study(runs, epochs=EPOCHS, x=other), joules)).models
     assert reason in {skipped.term: skipped.reason for skipped in fit.not_estimated}["x"]
     assert "x" not in [term.term for term in fit.terms]
 
 
 def test_a_study_with_no_run_yet():
-    effects = estimate_effects(study_table(make_study(epochs=EPOCHS), []))
+    effects = analyze(study_table(make_study(epochs=EPOCHS), []))
     assert (effects.rows, effects.models) == (0, ())

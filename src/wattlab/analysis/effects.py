@@ -1,143 +1,54 @@
-"""What each parameter does to a model's energy."""
+"""What each parameter does to an outcome: which runs go into which fit."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
 
-import numpy as np
 import pandas as pd
 
-from wattlab.analysis.regression import CONFIDENCE, Coefficient, fit, holm
-from wattlab.analysis.selection import Basis, LeftOut, select, strata
-from wattlab.analysis.terms import Coding, Regressor, regressors
-from wattlab.schema.fields import value_text
+from wattlab.analysis.design_matrix import column_of, recorded
+from wattlab.analysis.formula import Formula
+from wattlab.analysis.model_fit import fit_models
+from wattlab.analysis.question import Question
+from wattlab.analysis.results import ModelEffects
+from wattlab.analysis.selection import LeftOut, select, strata
 from wattlab.schema.table import ModelInfo, RunTable
 
-OUTCOME = "energy_total_joules"
-# Configurations beyond one for each coefficient, which are what the noise is judged from.
-SPARE_CONFIGURATIONS = 2
-_OBSTACLES = {
-    "confounded": "it changed only in step with other parameters; raise `runs`",
-    "one_cluster": "it rests on one configuration, so its error is unknown; raise `runs`",
-}
+Usable = list[tuple[ModelInfo, pd.DataFrame]]
 
 
-@dataclass(frozen=True)
-class Term:
-    """The change in log energy per `unit`, with the other parameters held fixed."""
-
-    term: str
-    unit: str
-    estimate: float
-    low: float
-    high: float
-    p_adjusted: float
-    """By Holm's method, over the terms of this fit. The interval is not adjusted."""
-    standard_error: float
-    degrees_of_freedom: float
-    coding: Coding
+def input_columns(model: ModelInfo, rows: pd.DataFrame, formula: Formula | None) -> list[str]:
+    """The columns that a run needs a value in. One that no run has costs its term instead."""
+    if formula is None:
+        return [parameter.column for parameter in recorded(model, rows)]
+    named = {column_of(f.name, model, rows) for product in formula.products for f in product}
+    return sorted(c for c in named if c and c != "background" and rows[c].notna().any())
 
 
-@dataclass(frozen=True)
-class NotEstimated:
-    term: str
-    reason: str
-
-
-@dataclass(frozen=True)
-class ModelEffects:
-    repository: str
-    model: str
-    n: int
-    configurations: int
-    basis: Basis
-    seeds: tuple[str, ...]
-    """Parameters that count as noise, and so have no term."""
-    terms: tuple[Term, ...] = ()
-    not_estimated: tuple[NotEstimated, ...] = ()
-    r_squared: float | None = None
-
-
-@dataclass(frozen=True)
-class Effects:
-    outcome: str
-    transform: str
-    confidence: float
-    covariance: str
-    rows: int
-    """Each row of the table is in exactly one entry of `models` or of `left_out`."""
-    models: tuple[ModelEffects, ...]
-    left_out: tuple[LeftOut, ...]
-
-
-def estimate_effects(table: RunTable) -> Effects:
-    """Regress log energy on the parameters: a fit per model and way of obtaining the energy."""
-    frame = table.frame
-    fits: list[ModelEffects] = []
-    left_out: list[LeftOut] = []
+def usable_runs(
+    table: RunTable, question: Question, excluded: Collection[str] = ()
+) -> tuple[Usable, list[LeftOut]]:
+    frame, usable, left_out = table.frame, [], []
+    places = frame.groupby(["repository", "model"]).indices
     for model in table.models:
-        own = (frame["repository"] == model.repository) & (frame["model"] == model.model)
-        usable, unusable = select(frame[own], model)
+        if (own := places.get((model.repository, model.model))) is None:
+            continue
+        rows = frame.iloc[own]
+        needed = input_columns(model, rows[rows["training_success"]], question.formula)
+        rows, unusable = select(rows, model, question.outcome, needed, excluded)
         left_out += unusable
-        fits += [_fit_model(model, basis, rows) for basis, rows in strata(usable)]
-    return Effects(OUTCOME, "log", CONFIDENCE, "cr2", len(frame), tuple(fits), tuple(left_out))
+        usable += [(model, rows)] if len(rows) else []
+    return usable, left_out
 
 
-def _fit_model(model: ModelInfo, basis: Basis, rows: pd.DataFrame) -> ModelEffects:
-    clusters, configurations = pd.factorize(rows["config_id"])
-    seeds = tuple(parameter.name for parameter in model.parameters if parameter.seed)
-    result = ModelEffects(
-        model.repository, model.model, len(rows), len(configurations), basis, seeds
-    )
-    columns, skipped = _columns(model, rows)
-    y = np.log(rows[OUTCOME].to_numpy(dtype=float))
-    needed = len(columns) + 1 + SPARE_CONFIGURATIONS
-    obstacle = None
-    if len(configurations) < needed:
-        obstacle = f"it takes at least {needed} usable configurations; raise `runs`"
-    elif y.min() == y.max():
-        obstacle = "every run has exactly the same energy; check the sensor with `wattlab doctor`"
-    if obstacle:
-        skipped += [NotEstimated(column.term, obstacle) for column in columns]
-    if obstacle or not columns:
-        return replace(result, not_estimated=tuple(skipped))
-
-    fitted = fit(np.column_stack([column.values for column in columns]), y, clusters)
-    estimated = []
-    for column, found in zip(columns, fitted.coefficients, strict=True):
-        if isinstance(found, Coefficient):
-            estimated.append((column, found))
-        else:
-            skipped.append(NotEstimated(column.term, _OBSTACLES[found]))
-    adjusted = holm([found.p for _, found in estimated])
-    terms = tuple(_term(*pair, p) for pair, p in zip(estimated, adjusted, strict=True))
-    return replace(result, terms=terms, not_estimated=tuple(skipped), r_squared=fitted.r_squared)
-
-
-def _columns(model: ModelInfo, rows: pd.DataFrame) -> tuple[list[Regressor], list[NotEstimated]]:
-    columns, skipped = [], []
-    for parameter in (parameter for parameter in model.parameters if not parameter.seed):
-        own = regressors(parameter, rows[parameter.column])
-        columns += own
-        if not own:
-            skipped.append(NotEstimated(parameter.name, "it has one value in all usable runs"))
-        elif own[0].coding.kind == "contrast":
-            seen = {own[0].coding.baseline, *(column.coding.level for column in own)}
-            skipped += [
-                NotEstimated(f"{parameter.name}={text}", "no usable run has this value")
-                for text in map(value_text, parameter.values or ())
-                if text not in seen
-            ]
-    return columns, skipped
-
-
-def _term(column: Regressor, found: Coefficient, p_adjusted: float) -> Term:
-    return Term(
-        term=column.term,
-        unit=column.unit,
-        estimate=found.estimate,
-        low=found.low,
-        high=found.high,
-        p_adjusted=p_adjusted,
-        standard_error=found.standard_error,
-        degrees_of_freedom=found.degrees_of_freedom,
-        coding=column.coding,
-    )
+def estimate_effects(usable: Usable, question: Question) -> list[ModelEffects]:
+    """A fit for each group of models, and each way in which their energy was obtained."""
+    depth = ("all", "repository", "model").index(question.by)
+    groups: dict[tuple[str, ...], Usable] = {}
+    for model, rows in usable:
+        groups.setdefault((model.repository, model.model)[:depth], []).append((model, rows))
+    outcome, formula, fits = question.outcome, question.formula, []
+    for group in groups.values():
+        for basis, rows in strata(pd.concat([rows for _, rows in group]), outcome, apart=()):
+            present = set(zip(rows["repository"].tolist(), rows["model"].tolist(), strict=True))
+            models = [model for model, _ in group if (model.repository, model.model) in present]
+            fits.append(fit_models(models, rows, basis, outcome, formula, question.covariance))
+    return fits

@@ -2,6 +2,7 @@
 
 Variances are cluster-robust with the CR2 correction, and each coefficient has its own
 Satterthwaite degrees of freedom (Bell and McCaffrey). With a cluster per row, CR2 is HC2.
+HC3 with normal intervals is there to reproduce published tables; it ignores clusters.
 """
 
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ Floats = NDArray[np.float64]
 # have to be judged from a single cluster.
 Obstacle = Literal["confounded", "one_cluster"]
 
+Covariance = Literal["cr2", "hc3"]
+
 CONFIDENCE = 0.95
 _TOLERANCE = 1e-8
 
@@ -28,6 +31,7 @@ class Coefficient:
     high: float
     standard_error: float
     degrees_of_freedom: float
+    """Infinite for a normal interval."""
     p: float
 
 
@@ -37,8 +41,8 @@ class Fit:
     r_squared: float
 
 
-def fit(x: Floats, y: Floats, clusters: NDArray[np.intp]) -> Fit:
-    """Regress `y` on an intercept and the columns of `x`. Neither `y` nor a column is constant.
+def fit(x: Floats, y: Floats, clusters: NDArray[np.intp], covariance: Covariance = "cr2") -> Fit:
+    """Regress `y` on an intercept and the columns of `x`. No column is constant.
 
     Confounded columns stay in the fit, so the other coefficients are still adjusted for them.
     """
@@ -52,10 +56,12 @@ def fit(x: Floats, y: Floats, clusters: NDArray[np.intp]) -> Fit:
     weights = (basis / singular[kept]) @ directions / spread
     residuals = y - basis @ (basis.T @ y)
 
+    hc3 = covariance == "hc3"
+    clusters = np.arange(len(y)) if hc3 else clusters
     order = np.argsort(clusters, kind="stable")
     starts = np.flatnonzero(np.r_[True, np.diff(clusters[order]) != 0])
     basis, weights, y, residuals = basis[order], weights[order], y[order], residuals[order]
-    adjusted, unchecked = _adjust(basis, weights, starts)
+    adjusted, unchecked = _adjust(basis, weights, starts, -1.0 if hc3 else -0.5)
 
     coefficients: list[Coefficient | Obstacle] = []
     for j, column in enumerate(adjusted.T):
@@ -65,9 +71,9 @@ def fit(x: Floats, y: Floats, clusters: NDArray[np.intp]) -> Fit:
             coefficients.append("one_cluster")
         else:
             error = float(np.linalg.norm(np.add.reduceat(column * residuals, starts)))
-            freedom = _degrees_of_freedom(basis, column, starts)
+            freedom = np.inf if hc3 else _degrees_of_freedom(basis, column, starts)
             coefficients.append(_coefficient(float(weights[:, j] @ y), error, freedom))
-    return Fit(tuple(coefficients), float(1 - residuals.var() / y.var()))
+    return Fit(tuple(coefficients), float(1 - residuals.var() / y.var()) if y.var() else 1.0)
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
@@ -80,21 +86,25 @@ def holm(p_values: Sequence[float]) -> list[float]:
     return adjusted
 
 
-def _adjust(basis: Floats, weights: Floats, starts: NDArray[np.intp]) -> tuple[Floats, Floats]:
-    """Each cluster's weights times (I − H)^(−1/2), for its block H of the hat matrix.
+def _adjust(
+    basis: Floats, weights: Floats, starts: NDArray[np.intp], power: float
+) -> tuple[Floats, Floats]:
+    """Each cluster's weights times (I − H)^power, for its block H of the hat matrix.
 
     Also returns each coefficient's share of weight in directions that are fitted exactly, where
     the residuals are 0 whatever the noise.
     """
     adjusted = weights.copy()
     unchecked = np.zeros(weights.shape[1])
-    for start, end in zip(starts, [*starts[1:], len(basis)], strict=True):
-        vectors, roots, _ = np.linalg.svd(basis[start:end], full_matrices=False)
+    sizes = np.diff(starts, append=len(basis))
+    for size in np.unique(sizes):  # clusters of one size are worked out together
+        rows = starts[sizes == size, None] + np.arange(size)
+        vectors, roots, _ = np.linalg.svd(basis[rows], full_matrices=False)
         slack = 1 - roots**2
         exact = slack < _TOLERANCE
-        factors = np.where(exact, 0.0, np.maximum(slack, _TOLERANCE) ** -0.5)
-        along = vectors.T @ weights[start:end]
-        adjusted[start:end] += (vectors * (factors - 1)) @ along
+        factors = np.where(exact, 0.0, np.maximum(slack, _TOLERANCE) ** power)
+        along = vectors.swapaxes(1, 2) @ weights[rows]
+        adjusted[rows] += (vectors * (factors - 1)[:, None, :]) @ along
         unchecked += (along[exact] ** 2).sum(axis=0)
     return adjusted, unchecked / (weights**2).sum(axis=0)
 

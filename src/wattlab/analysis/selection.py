@@ -1,26 +1,20 @@
 """Which rows can go into a fit, and which of them may share one."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from wattlab.schema.table import ENERGIES, ENERGY_PARTS, ModelInfo
+from wattlab.analysis.outcome import ENERGY, Outcome
+from wattlab.analysis.regression import Floats
+from wattlab.schema.table import ModelInfo
 
 # Energy is never extrapolated over a gap, so a run with less coverage would look too cheap.
 MIN_COVERAGE = 0.95
 
 _PARTS = {"cpu": "energy_cpu_total", "gpu": "energy_gpu_total"}
-_BASIS_COLUMNS = [
-    "mode",
-    "background",
-    "host",
-    "watts_per_thread",
-    "energy_total_missing",
-    *(f"{name}_{label}" for name in ENERGIES for label in ("method", "scope")),
-]
 
 
 @dataclass(frozen=True)
@@ -28,7 +22,8 @@ class LeftOut:
     repository: str
     model: str
     reason: str
-    """`failed`, `timed_out`, `interrupted`, `no_energy`, `low_coverage` or `no_parameter`."""
+    """`duplicate`, `failed`, `timed_out`, `interrupted`, `no_energy`, `no_outcome`, `low_coverage`,
+    `bad_background`, `flagged` or `no_parameter`."""
     runs: tuple[str, ...]
     """An experiment id for each row."""
 
@@ -37,48 +32,80 @@ class LeftOut:
 class Basis:
     """How the energy of a fit's runs was obtained. Runs that differ in it never share a fit."""
 
-    mode: str
-    host: str | None
-    method: str
+    method: str | None
     scope: str | None
     parts: dict[str, str]
-    """The method of `cpu` and of `gpu`, where they have a value."""
+    """The method of each part that has a value, such as `cpu` and `gpu`."""
     missing: str | None
     watts_per_thread: float | None
 
+    @property
+    def estimated(self) -> bool:
+        return "estimated" in (self.method, *self.parts.values())
 
-def select(rows: pd.DataFrame, model: ModelInfo) -> tuple[pd.DataFrame, list[LeftOut]]:
-    """The usable rows of one model, and all the others, each under its first fault."""
-    joules = rows["energy_total_joules"]
-    coverage = rows[[f"{name}_coverage" for name in ENERGY_PARTS]]
-    parameters = rows[[p.column for p in model.parameters if not p.seed]]
-    faults = {
+
+def select(
+    rows: pd.DataFrame,
+    model: ModelInfo,
+    outcome: Outcome = ENERGY,
+    needed: Sequence[str] | None = None,
+    flagged: Collection[str] = (),
+) -> tuple[pd.DataFrame, list[LeftOut]]:
+    """The usable rows of one model, and all the others, each under its first fault.
+
+    `needed` names the columns that must have a value: the parameters, unless given.
+    """
+    if needed is None:
+        needed = [p.column for p in model.parameters if not p.seed]
+    values = numbers(rows[outcome.column])
+    valid = np.isfinite(values) & ((values > 0) | (outcome.transform != "log"))
+    coverage = rows.reindex(columns=[f"{name}_coverage" for name in outcome.energies])
+    inputs = rows.reindex(columns=list(needed))
+    faults: dict[str, Any] = {
+        "duplicate": rows.reindex(columns=["duplicate_of"]).notna().any(axis=1),
         "timed_out": rows["status"] == "timed_out",
         "interrupted": rows["status"] == "interrupted",
         "failed": ~rows["training_success"],
-        "no_energy": ~((joules > 0) & np.isfinite(joules)),
+        "no_energy" if outcome.is_energy else "no_outcome": ~valid,
         "low_coverage": (coverage < MIN_COVERAGE).any(axis=1),
         "bad_background": rows["background_status"].isin(["crashed", "idle"]),
-        "no_parameter": parameters.isna().any(axis=1),
+        "flagged": rows["run_id"].isin(flagged),
+        "no_parameter": (inputs.isna() | inputs.isin([np.inf, -np.inf])).any(axis=1),
     }
     usable = pd.Series(True, index=rows.index)
     left_out = []
     for reason, faulty in faults.items():
-        if runs := tuple(rows["experiment_id"][usable & faulty]):
+        if runs := tuple(map(str, rows["experiment_id"][usable & faulty].tolist())):
             left_out.append(LeftOut(model.repository, model.model, reason, runs))
         usable &= ~faulty
     return rows[usable], left_out
 
 
-def strata(rows: pd.DataFrame) -> Iterator[tuple[Basis, pd.DataFrame]]:
-    for _, group in rows.groupby(_BASIS_COLUMNS, dropna=False, sort=False):
-        first: dict[Any, Any] = group.iloc[0].dropna().to_dict()
+def numbers(column: pd.Series) -> Floats:
+    """With NaN for what is missing or no number."""
+    return pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
+
+
+def strata(
+    rows: pd.DataFrame,
+    outcome: Outcome = ENERGY,
+    apart: Sequence[str] = ("mode", "background", "host"),
+) -> Iterator[tuple[Basis | None, pd.DataFrame]]:
+    """Groups of rows that agree in `apart`, and in how the outcome's energy was obtained."""
+    names = outcome.energies
+    labels = [f"{name}_{label}" for name in names for label in ("method", "scope")]
+    labels += ["watts_per_thread"] if outcome.has_cpu else []
+    labels += ["energy_total_missing"] if outcome.column == ENERGY.column else []
+    keys = ["training_success", *apart, *(label for label in labels if label in rows)]
+    for _, group in rows.groupby(keys, dropna=False, sort=False):
+        first: dict[Any, Any] = group[keys].iloc[0].dropna().to_dict()
         methods = {part: first.get(f"{name}_method") for part, name in _PARTS.items()}
+        if not names:
+            yield None, group
+            continue
         basis = Basis(
-            mode=first["mode"],
-            host=first.get("host"),
-            method=first["energy_total_method"],
-            scope=first.get("energy_total_scope"),
+            method=first.get(f"{names[0]}_method"),
+            scope=first.get(f"{names[0]}_scope"),
             parts={part: m for part, m in methods.items() if m and m != "unavailable"},
             missing=first.get("energy_total_missing"),
             watts_per_thread=first.get("watts_per_thread"),

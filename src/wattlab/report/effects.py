@@ -1,115 +1,121 @@
-"""Effects in plain words."""
+"""Effects in plain words: the report of `analyze`, and the end of a study's."""
 
-import math
 from collections import Counter
 
-from wattlab.analysis.effects import Effects, ModelEffects, Term
-from wattlab.analysis.selection import MIN_COVERAGE, Basis, LeftOut
+from wattlab.analysis.design_matrix import MODE_CODING
+from wattlab.analysis.outcome import Outcome
+from wattlab.analysis.phrases import amount, change, counted, fit_name, model_name, percent
+from wattlab.analysis.results import Effects, ModelEffects, Term
+from wattlab.analysis.selection import MIN_COVERAGE, LeftOut
+from wattlab.analysis.sensitivity import is_clear
+from wattlab.report.fit_notes import fit_notes
+from wattlab.report.text import console, plain
+from wattlab.report.trade_offs import trade_off_lines
 
 _LEFT_OUT = {
+    "duplicate": "listed a second time",
     "failed": "failed",
     "timed_out": "timed out (these are the longest runs, so effects may be understated)",
     "interrupted": "interrupted",
     "no_energy": "without an energy above 0",
+    "no_outcome": "without a usable value of the outcome",
     "low_coverage": f"with a sensor that covered under {MIN_COVERAGE:.0%} of the time",
-    "no_parameter": "without a value for every parameter",
+    "bad_background": "whose background crashed or sat idle, so the machine was not shared",
+    "flagged": "flagged by `wattlab audit`",
+    "no_parameter": "without a value for every parameter (blanks take defaults, as given with -c)",
 }
 
 
+def print_effects(effects: Effects) -> None:
+    out = console()
+    used = sum(fit.n for fit in effects.models)
+    for line in [f"{used} of {counted(effects.rows, 'row')} used.", *effects_lines(effects)]:
+        out.print(plain(line), style="bold" if line.startswith(("What drives", "Warn")) else None)
+
+
 def effects_lines(effects: Effects) -> list[str]:
-    lines = []
-    fits = Counter((fit.repository, fit.model) for fit in effects.models)
+    outcome, lines = Outcome(effects.outcome, effects.transform), []
+    fits = Counter(map(fit_name, effects.models))
     for fit in effects.models:
-        lines += ["", *_fit_lines(fit, 1 - effects.confidence)]
-        if fits[fit.repository, fit.model] > 1:
+        lines += ["", *_fit_lines(fit, outcome)]
+        if fits[fit_name(fit)] > 1:
             lines.append(
-                f"  Fitted apart from the other runs of {fit.model}, whose energy was obtained "
-                f"differently. These are the {fit.basis.mode} runs on {fit.basis.host}."
+                "  Fitted apart from its other runs, whose energy was obtained differently."
             )
+    lines += trade_off_lines(effects.trade_offs, outcome)
     if effects.left_out:
         lines += ["", *map(_left_out, effects.left_out)]
     if not effects.models:
         lines += ["", "No run is usable, so there are no effects to estimate."]
+    return lines + [line for text in _closing(effects) for line in ("", text)]
+
+
+def _closing(effects: Effects) -> list[str]:
+    texts = []
     if any(fit.terms for fit in effects.models):
-        lines += [
-            "",
+        texts.append(
             f"Brackets are {effects.confidence:.0%} intervals. Each effect is an average over the "
-            "values that ran, with the other parameters held fixed.",
-        ]
-    return lines
+            "values that ran, with the other parameters held fixed."
+        )
+    if effects.covariance == "hc3":
+        texts.append("HC3 takes repeats for independent, so its intervals can be too narrow.")
+    if effects.corrected:
+        texts.append(f"GPU energy is mean power × duration in {counted(effects.corrected)}.")
+    if effects.flagged:
+        texts.append(
+            f"The fits include {counted(effects.flagged)} that `wattlab audit` flags. "
+            "`wattlab analyze --exclude-flagged` leaves such runs out."
+        )
+    return texts + [f"Warning: {warning}" for warning in effects.warnings]
 
 
-def sentence(term: Term, noun: str = "energy") -> str:
-    """Such as `doubling epochs: +84% energy [78, 91]`."""
-    change, step = _change(term)
-    estimate, low, high = (_percent(step * b) for b in (term.estimate, term.low, term.high))
-    # Enough digits to show the interval's width, and on which side of 0 each end lies.
-    detail = min((high - low) / 4, abs(low), abs(high))
-    digits = 0 if detail >= 1 else 1 if detail >= 0.1 else 2
-    return f"{change}: {estimate:+.{digits}f}% {noun} [{low:.{digits}f}, {high:.{digits}f}]"
-
-
-def _change(term: Term) -> tuple[str, float]:
-    """A change in the parameter that lies within what ran, and its size in the term's unit."""
-    coding = term.coding
-    if coding.observed is None:
-        return f"{coding.parameter} = {coding.level} instead of {coding.baseline}", 1.0
-    least, most = coding.observed
-    if coding.kind == "elasticity" and most >= 2 * least:
-        return f"doubling {coding.parameter}", math.log(2)
-    step = math.log(most / least) if coding.kind == "elasticity" else most - least
-    return f"raising {coding.parameter} from {least:.12g} to {most:.12g}", step
-
-
-def _percent(log_change: float) -> float:
-    return 100 * math.expm1(log_change) if log_change < 25 else math.inf
-
-
-def _fit_lines(fit: ModelEffects, alpha: float) -> list[str]:
-    basis = fit.basis
-    noun = "estimated energy" if basis.method == "estimated" else "energy"
+def _fit_lines(fit: ModelEffects, outcome: Outcome) -> list[str]:
+    noun = f"estimated {outcome.noun}" if fit.basis and fit.basis.estimated else outcome.noun
     explained = "" if fit.r_squared is None else f", R² {fit.r_squared:.2f}"
-    lines = [f"What drives the {noun} of {fit.model} (usable runs: {fit.n}{explained})"]
+    lines = [f"What drives the {noun} of {fit_name(fit)} (usable runs: {fit.n}{explained})"]
+    alike = [t for t in fit.terms if t.coding.in_parallel and t.low <= 0 <= t.high]
     for term in sorted(fit.terms, key=lambda term: term.p_adjusted):
-        verdict = ""
-        if term.low <= 0 <= term.high:
-            verdict = " (no clear effect)"
-        elif term.p_adjusted >= alpha:
-            verdict = f" (could be chance, among {len(fit.terms)} effects tested)"
-        lines.append(f"  {sentence(term, noun)}{verdict}")
+        if term not in alike:
+            text, step = change(term)
+            size = amount(term, step, outcome.transform, noun)
+            lines.append(f"  {text}: {size}{_verdict(term, step, len(fit.terms))}")
+            if term.coding == MODE_CODING:
+                lines.append(f"    {_parallel(fit)}".rstrip())
+    if alike:
+        names = ", ".join(dict.fromkeys(term.coding.parameter for term in alike))
+        lines.append(f"  No clear difference between the modes in the effect of {names}.")
     reasons: dict[str, list[str]] = {}
     for skipped in fit.not_estimated:
         reasons.setdefault(skipped.reason, []).append(skipped.term)
     lines += [f"  Cannot estimate {', '.join(terms)}: {why}." for why, terms in reasons.items()]
     if not fit.terms and not fit.not_estimated:
         lines.append("  It has no parameter to estimate an effect for.")
-    if fit.seeds:
-        lines.append(f"  Seeds count as noise: {', '.join(fit.seeds)}.")
-    return lines + [f"  {line}" for line in _basis_lines(basis)]
+    return [line for line in lines if line] + [f"  {note}" for note in fit_notes(fit)]
 
 
-def _basis_lines(basis: Basis) -> list[str]:
-    parts = " + ".join(f"{part.upper()} ({method})" for part, method in basis.parts.items())
-    lacking = f"; not included: {basis.missing}" if basis.missing else ""
-    lines = [f"Energy here is {parts}, scope {basis.scope}{lacking}."]
-    if basis.parts.get("cpu") == "estimated":
-        rate = f" × {basis.watts_per_thread:g} W a thread" if basis.watts_per_thread else ""
-        meaning = (
-            "The intervals leave out the error of that estimate."
-            if "gpu" in basis.parts
-            else "So these are really effects on CPU time, and say nothing about power."
-        )
-        lines.append(
-            f"No CPU sensor could be read (`wattlab doctor` says why): the CPU figure is CPU time"
-            f"{rate}. {meaning}"
-        )
-    if basis.scope != "job":
-        lines.append("A sensor sees everything on its device, idle power and other jobs included.")
-    return lines
+def _verdict(term: Term, step: float, tested: int) -> str:
+    if term.low <= 0 <= term.high:
+        return " (no clear effect)"
+    if not is_clear(term):
+        return f" (could be chance, among {tested} effects tested)"
+    if term.time is None or term.power is None:
+        return ""
+    time, power = (percent(step * part.estimate) for part in (term.time, term.power))
+    return f" (time {time:+z.0f}%, power {power:+z.0f}%)"
+
+
+def _parallel(fit: ModelEffects) -> str:
+    texts = []
+    if fit.basis and fit.basis.scope == "job":
+        texts.append("That is the job's own part, not the machine's energy.")
+    elif fit.basis:
+        texts.append("That is the machine's energy, the background job's included.")
+    if ratio := fit.slowdown:
+        texts.append(f"Slowdown: ×{ratio.estimate:.2f} [{ratio.low:.2f}, {ratio.high:.2f}].")
+    return " ".join(texts)
 
 
 def _left_out(group: LeftOut) -> str:
-    count = len(group.runs)
+    count, name = len(group.runs), model_name(group.repository, group.model)
     shown = ", ".join(group.runs[:3]) + (", …" if count > 3 else "")
-    runs = "1 run" if count == 1 else f"{count} runs"
-    return f"Left out of {group.model}: {runs} {_LEFT_OUT[group.reason]}: {shown}"
+    return f"Left out of {name}: {counted(count)} {_LEFT_OUT[group.reason]}: {shown}"

@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from wattlab.analysis.effects import OUTCOME, SPARE_CONFIGURATIONS
+from wattlab.analysis.design_matrix import is_discrete
+from wattlab.analysis.outcome import ENERGY
 from wattlab.analysis.power import Detectable, detectable_effects, residual_sd
 from wattlab.analysis.regression import Floats
+from wattlab.analysis.support import independent_units, least_units
 from wattlab.analysis.terms import Regressor, regressors
 from wattlab.schema.fields import value_text
 from wattlab.schema.journal import PlannedRun
@@ -72,7 +74,11 @@ def review(model: ModelInfo, runs: Sequence[PlannedRun], earlier: pd.DataFrame) 
         own = regressors(parameter, pd.Series(values, dtype=object))
         columns += own
         findings += _unvaried(parameter, own, {value_text(v) for v in values if v is not None})
-    clusters, configurations = pd.factorize(pd.Series([run.config_id for run in known]))
+    settings = [repr([run.values.get(p.name, p.default) for p in parameters]) for run in known]
+    clusters, configurations = pd.factorize(pd.Series(settings))
+    varied = {column.coding.parameter for column in columns}
+    discrete = is_discrete([parameter for parameter in parameters if parameter.name in varied])
+    clusters = independent_units(columns, clusters, discrete)
     noise_sd = _noise(parameters, earlier)
     stratum = Stratum(
         repository=model.repository,
@@ -84,10 +90,11 @@ def review(model: ModelInfo, runs: Sequence[PlannedRun], earlier: pd.DataFrame) 
         noise_sd=noise_sd or ASSUMED_NOISE_SD,
         noise_runs=len(earlier) if noise_sd else 0,
     )
-    least = len(columns) + 1 + SPARE_CONFIGURATIONS
-    enough = len(configurations) >= least
+    least = least_units(len(columns))
+    enough = len(set(clusters)) >= least
     if columns and not enough:
-        message = f"fitting its terms takes at least {least} different configurations"
+        units = "runs; raise `repeats`" if discrete else "different configurations"
+        message = f"fitting its terms takes at least {least} {units}"
         findings.append(Finding("too_few_runs", None, message))
     detectable = []
     x = _matrix(columns, len(known))
@@ -123,7 +130,7 @@ def _noise(parameters: list[ParameterInfo], rows: pd.DataFrame) -> float | None:
     if rows.empty:
         return None
     columns = [column for p in parameters for column in regressors(p, rows[p.column])]
-    y = np.log(rows[OUTCOME].to_numpy(dtype=float))
+    y = np.log(rows[ENERGY.column].to_numpy(dtype=float))
     return residual_sd(_matrix(columns, len(rows)), y) if y.min() < y.max() else None
 
 
@@ -137,7 +144,7 @@ def _sensitivity(column: Regressor, found: Detectable) -> Sensitivity:
         step, size = "per doubling", math.log(2)
     elif coding.observed is not None:
         low, high = coding.observed
-        step, size = f"from {low:g} to {high:g}", high - low
+        step, size = f"from {low:g} to {high:g}", (high - low) / coding.per
     else:
         step, size = column.unit, 1.0
     return Sensitivity(column.term, step, math.expm1(min(found.effect * size, 700)))

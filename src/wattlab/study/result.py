@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from wattlab.analysis.effects import Effects, estimate_effects
+from wattlab.analysis.analyze import analyze
 from wattlab.analysis.parallel import ParallelSummary, summarise_parallel
+from wattlab.analysis.results import Effects
 from wattlab.formats.study_table import study_table
 from wattlab.schema.journal import Attempt
 from wattlab.schema.study import Study
@@ -56,7 +57,7 @@ def load_study(folder: Path | str) -> StudyResult:
         planned=len(record.manifest.plan),
         attempts=attempts,
         table=table,
-        effects=estimate_effects(table),
+        effects=analyze(table),
         parallel=summarise_parallel(table),
         warnings=tuple(warnings),
     )

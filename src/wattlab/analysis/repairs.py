@@ -1,0 +1,47 @@
+"""Changes to the values of a run table that an analysis makes only when asked."""
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import pandas as pd
+
+from wattlab.analysis.outcome import DURATION
+from wattlab.analysis.selection import numbers
+from wattlab.schema.table import RunTable
+
+GPU = "energy_gpu_total_joules"
+
+
+def correct_gpu(table: RunTable, summed: Collection[str]) -> tuple[RunTable, int]:
+    """Mean power × duration, for `summed` runs and all whose GPU energy is only as recorded.
+
+    A figure that wattlab worked out from readings has a coverage, and stays.
+    """
+    frame = table.frame.copy()
+    joules = frame["energy_gpu_avg_watts"] * frame[DURATION]
+    doubtful = frame["energy_gpu_total_coverage"].isna() | frame["run_id"].isin(summed)
+    rows = doubtful & (joules > 0) & frame[GPU].notna()
+    frame.loc[rows, "energy_total_joules"] += (joules - frame[GPU])[rows]
+    frame.loc[rows, GPU] = joules[rows]
+    return replace(table, frame=frame), int(rows.sum())
+
+
+def fill_means(table: RunTable) -> tuple[RunTable, int]:
+    """Each blank or assumed number becomes the mean of its model's recorded values."""
+    frame = table.frame.copy()
+    assumed = ";" + frame["assumed"].fillna("").astype(str) + ";"
+    filled = pd.Series(False, index=frame.index)
+    for model in table.models:
+        own = (frame["repository"] == model.repository) & (frame["model"] == model.model)
+        for p in model.parameters:
+            if p.seed or p.type not in ("int", "float") or p.column not in frame:
+                continue
+            blank = own & (
+                frame[p.column].isna() | assumed.str.contains(f";{p.name};", regex=False)
+            )
+            if blank.any() and (own & ~blank).any():
+                frame[p.column] = frame[p.column].astype(object)
+                frame.loc[blank, p.column] = float(numbers(frame[p.column][own & ~blank]).mean())
+                filled |= blank
+    frame.loc[filled, "assumed"] = None
+    return replace(table, frame=frame), int(filled.sum())

@@ -1,0 +1,60 @@
+import math
+
+import pandas as pd
+import pytest
+
+from wattlab import analyze
+from wattlab.formats.sources import read_sources
+from wattlab.report.effects import effects_lines
+from wattlab.schema.table import RunTable
+
+BUGS = "bug-localization-by-dnn-and-rvsm"
+
+
+@pytest.fixture
+def table(outside_data):
+    folder = outside_data / "energy-study"
+    return read_sources([folder / "raw_data.csv"], folder / "models_config.json")
+
+
+def terms_of(effects, repository):
+    (fit,) = (fit for fit in effects.models if fit.repository == repository)
+    return {term.term: term for term in fit.terms}
+
+
+@pytest.mark.parametrize("name", ["as_recorded", "without_mutation_2x_safe"])
+def test_hc3_reproduces_the_reference(table, outside_data, name):
+    reference = pd.read_csv(outside_data / "energy-study/expected/regression.csv")
+    reference = reference[(reference["set"] == name) & (reference["term"] != "const")]
+    if name != "as_recorded":
+        busy = table.frame["experiment_id"].str.startswith("mutation_2x_safe")
+        table = RunTable(table.frame[~busy], table.models)
+    fits = {(f.repository, f.model): f for f in analyze(table, covariance="hc3").models}
+    assert sum(len(fit.terms) for fit in fits.values()) == len(reference)
+    for row in reference.itertuples():
+        fit = fits[row.repository, row.model]
+        (term,) = (term for term in fit.terms if term.term == row.term)
+        per = 32 if row.term.startswith("batch_size") else 1  # the reference's unit
+        found = [per * b for b in (term.estimate, term.standard_error, term.low, term.high)]
+        assert (fit.n, *found) == pytest.approx((row.n, row.coef, row.se, row.lo, row.hi), abs=1e-4)
+
+
+def test_without_flagged_runs_energy_follows_the_epochs(table):
+    epochs = terms_of(analyze(table, exclude_flagged=True), "MRT-OAST")["epochs"]
+    assert epochs.estimate == pytest.approx(0.945, abs=0.03)
+    assert epochs.high - epochs.low < 0.3
+
+
+def test_it_warns_that_summed_energy_made_a_parallel_effect(table):
+    effects = analyze(table)
+    assert sum(fit.n for fit in effects.models) == 810
+    warnings = [line for line in effects_lines(effects) if line.startswith(f"Warning: {BUGS}")]
+    assert any("(--correct-gpu-energy):" in w and "running in parallel" in w for w in warnings)
+    corrected = analyze(table, exclude_flagged=True, correct_gpu_energy=True)
+    rise = math.expm1(terms_of(corrected, BUGS)["parallel"].estimate)
+    assert rise == pytest.approx(0.27, abs=0.03)
+
+
+def test_every_usable_run_informs_the_pooled_fit(table):
+    (fit,) = analyze(table, by="all").models
+    assert (fit.n, len(fit.pooled)) == (810, 11)
