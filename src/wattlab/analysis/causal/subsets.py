@@ -8,7 +8,8 @@ from numpy.typing import NDArray
 from wattlab.timeline.series import Floats, Ints
 
 # A weight this far below another adds less than rounding does.
-_NEGLIGIBLE = -50.0
+_NEGLIGIBLE = 60.0
+_BAND = 640.0  # a float's logarithm lies within about 708 of 0
 
 T = TypeVar("T", bound=np.number[Any])
 
@@ -38,23 +39,24 @@ def marginals(table: Floats) -> Floats:
 
 
 def over_subsets(weights: Floats) -> Floats:
-    """For each set, the total weight of its subsets."""
-    half = len(weights) // 2
-    table, spare, low = weights.copy(), np.empty_like(weights), np.empty(half)
-    # Each pass adds over the lowest bit and moves it to the top, so all writes are contiguous.
-    # Spelled out like this, it is several times as fast as `np.logaddexp`.
-    with np.errstate(invalid="ignore"):
-        for _ in range(half.bit_length()):
-            without, high = spare[:half], spare[half:]
-            without[:] = table[::2]
-            np.minimum(without, table[1::2], out=low)
-            np.maximum(without, table[1::2], out=high)
-            low -= high
-            np.exp(np.fmax(low, _NEGLIGIBLE, out=low), out=low)
-            low += 1
-            high += np.log(low, out=low)
-            table, spare = spare, table
-    return table
+    """For each set, the total weight of its subsets.
+
+    Plain sums are far quicker than sums of logarithms, but hold only a band of magnitudes. So the
+    heaviest sets are settled first; no set that is left has one of those as a subset.
+    """
+    totals, left = np.full(len(weights), -np.inf), weights.copy()
+    while np.isfinite(top := left.max()):
+        shifted = left - (top - _BAND)
+        plain = np.exp(shifted, out=np.zeros(len(left)), where=shifted > -_BAND - _NEGLIGIBLE)
+        for bit in range(len(left).bit_length() - 1):
+            halves = plain.reshape(-1, 2, 1 << bit)
+            # NumPy is slow over many short rows, so those go a column at a time.
+            for column in range(1 << bit) if bit < 3 else [slice(None)]:
+                halves[:, 1, column] += halves[:, 0, column]
+        settled = (plain > np.exp(-_BAND)) & (totals == -np.inf)
+        np.add(np.log(plain, out=plain, where=settled), top - _BAND, out=totals, where=settled)
+        left[settled] = -np.inf
+    return totals
 
 
 def over_supersets(weights: Floats) -> Floats:
@@ -82,5 +84,5 @@ def drop_bit(sets: Ints, bit: int | Ints) -> Ints:
 
 def sets_without(count: int, bit: int) -> Ints:
     """The inverse of `drop_bit`, for every set in order."""
-    sets, low = np.arange(1 << (count - 1)), (1 << bit) - 1
-    return (sets & low) | ((sets & ~low) << 1)
+    sets = np.arange(1 << (count - 1))
+    return sets + (sets >> bit << bit)
