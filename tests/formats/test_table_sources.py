@@ -105,7 +105,7 @@ def test_our_summary_keeps_its_methods_and_assumptions(read):
         make_attempt(second, energy=energy_parts(7.0, "estimated")),
     ]
     names = ["run_id", "assumed", "hyperparam_epochs", "energy_cpu_pkg_joules"]
-    names += [f"energy_total_{field}" for field in ("joules", "method", "scope")]
+    names += [f"energy_total_{field}" for field in ("joules", "method", "scope", "missing")]
     frame = read(summary_text(study, attempts)).frame
     assert cells(frame[names]) == cells(study_table(study, attempts).frame[names])
     assert frame.assumed[1] == "epochs"
@@ -149,6 +149,11 @@ def test_repeats_are_marked_and_kept(read):
     got = cells(read(text).frame)
     assert len(set(got["run_id"])) == 5
     assert got["duplicate_of"] == [None, got["run_id"][0], None, None, got["run_id"][3]]
+
+
+def test_a_total_names_only_the_parts_that_it_lacks(read):
+    table = read("energy_gpu_total_joules,energy_total_joules\n5,\n5,5\n5,8\n")
+    assert cells(table.frame)["energy_total_missing"] == ["cpu", "cpu", None]
 
 
 def test_likely_slips_get_a_note(read):

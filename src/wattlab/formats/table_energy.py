@@ -43,10 +43,16 @@ def with_energies(frame: pd.DataFrame) -> pd.DataFrame:
                 either(known, usual).astype(object).where(joules.notna(), absent)
             )
     if "energy_total_missing" not in frame:
-        cpu, gpu = (made[f"{part}_joules"].notna() for part in _SUMS["energy_total"])
-        lacking = pd.Series(None, frame.index, object)
-        made["energy_total_missing"] = lacking.mask(gpu & ~cpu, "cpu").mask(cpu & ~gpu, "gpu")
+        made["energy_total_missing"] = _missing(made)
     return pd.DataFrame({name: frame[name] for name in frame.columns} | made)
+
+
+def _missing(made: dict[str, "pd.Series[Any]"]) -> "pd.Series[Any]":
+    """A stated total that exceeds its known parts may well include the others."""
+    cpu, gpu, total = (made[f"energy_{n}_joules"] for n in ("cpu_total", "gpu_total", "total"))
+    summed = total <= cpu.add(gpu, fill_value=0) * (1 + 1e-6)
+    names = pd.Series(None, total.index, object)
+    return names.mask(summed & cpu.isna(), "cpu").mask(summed & gpu.isna(), "gpu")
 
 
 def _last(

@@ -87,6 +87,8 @@ def from_own_summary(frame: pd.DataFrame) -> pd.DataFrame:
         "energy_cpu_total_method": cpu,
         "energy_cpu_total_scope": cpu.map({"estimated": "job"}),
         "energy_gpu_total_method": column(frame, "energy_gpu_method"),
+        # The file cannot tell a machine without a GPU from one whose GPU was unreadable.
+        "energy_total_missing": column(frame, "energy_cpu_ram_joules").isna().map({True: "dram"}),
     }
     added = ["energy_cpu_method", "energy_gpu_method", "energy_cpu_estimated_joules"]
     return frame.assign(**columns).drop(columns=added, errors="ignore")
