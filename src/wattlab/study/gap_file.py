@@ -17,7 +17,7 @@ from wattlab.schema.study import Background, Model
 from wattlab.schema.study_file import MAX_FILE_BYTES
 from wattlab.schema.table import RunTable
 from wattlab.store.study import is_study, read_study
-from wattlab.study.gaps import MOST_RUNS, Gap, find_gaps
+from wattlab.study.gaps import Gap, find_gaps
 
 _LOAD_WARMUP_S = 30.0
 _DRAWN = {"runs", "design", "seed", "repeats", "background", "models", "name", "default_runs"}
@@ -61,8 +61,8 @@ def fill_gaps(
             listed["background"] = load.model_dump(mode="json", exclude_defaults=True)
         if key not in known:
             warnings.append(f"{name}: add its `command`, and check each `flag`.")
-        if gap.needed > MOST_RUNS:
-            warnings.append(f"{name}, {gap.mode}: lists {MOST_RUNS} of {gap.needed} runs needed.")
+        if gap.needed > (count := len(gap.configurations)):
+            warnings.append(f"{name}, {gap.mode}: lists {count} of {gap.needed} runs needed.")
         entry = entries.setdefault(key, _entry(gap, known.get(key)))
         entry["configurations"] += [{"values": v, **listed} for v in gap.configurations]
     warned = tuple(dict.fromkeys(warnings))

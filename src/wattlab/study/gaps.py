@@ -19,7 +19,8 @@ from wattlab.schema.study import Model
 from wattlab.schema.table import PARAMETER_PREFIX, ModelInfo, ParameterInfo, RunTable
 from wattlab.study.design_values import value_at
 
-MOST_RUNS = 200
+_MOST_RUNS = 200
+_MOST_IN_ALL = 1000
 _CANDIDATES = 512
 _MOST_CROSSED = 12
 
@@ -31,7 +32,7 @@ class Gap:
     parameters: dict[str, Parameter]
     configurations: tuple[dict[str, Value], ...]
     needed: int
-    """May be more than `MOST_RUNS`, which is as many as are listed."""
+    """May be more than are listed."""
 
 
 def find_gaps(
@@ -39,6 +40,8 @@ def find_gaps(
 ) -> Iterator[Gap]:
     rows = prepare(table)
     sound = unspoilt(rows[rows["_lost"] == ""], found.findings)
+    strata = len(rows[["repository", "model", "mode"]].drop_duplicates())
+    most = min(_MOST_RUNS, max(1, _MOST_IN_ALL // max(strata, 1)))
     lonely = {run for f in found.findings if f.kind == "one_at_a_time" for run in f.run_ids}
     for model, everything in by_model(rows, table.models):
         described = known.get((model.repository, model.model))
@@ -50,7 +53,7 @@ def find_gaps(
                 count = sum(not p.seed for p in model.parameters)
                 needed = max(needed, count * (count - 1))
             if needed:
-                chosen = _choose(model, parameters, own, min(needed, MOST_RUNS))
+                chosen = _choose(model, parameters, own, min(needed, most))
                 yield Gap(model, str(mode), parameters, chosen, needed)
 
 

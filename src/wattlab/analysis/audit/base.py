@@ -67,7 +67,7 @@ def by_model(
     known = {(model.repository, model.model): model for model in models}
     for group in split(rows, "repository", "model", *columns):
         key = group["repository"].iloc[0], group["model"].iloc[0]
-        yield known.get(key) or ModelInfo(*map(str, key)), group
+        yield known.get(key) or ModelInfo(str(key[0]), str(key[1])), group
 
 
 def label(model: ModelInfo) -> str:

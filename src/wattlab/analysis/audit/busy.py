@@ -16,6 +16,7 @@ _MEAN = "energy_gpu_avg_watts"
 _MIN_RISE = 1.3
 _MIN_GAP_OF_PEAK = 0.05
 _LOADED_OF_PEAK = 0.35
+_BUSY_SHARE = 0.8
 _CHANCE = 1e-3
 _ADVICE = "Repeat them on an idle machine (`wait_for_idle`); until then use --exclude-flagged."
 
@@ -35,16 +36,16 @@ def busy_gpu(rows: pd.DataFrame) -> Iterator[Finding]:
         yield finding("busy_device", solo[busy], message, _ADVICE, COST)
         if len(beside := _meanwhile(host, busy)):
             message = (
-                f"{counted(len(beside), 'parallel run')} took place between solo runs on a busy "
-                "GPU. Their own background hides the sign, but they probably shared it too."
+                f"{counted(len(beside), 'more run')} took place while the GPU was busy, and "
+                "probably shared it too. In a parallel run, its own background hides the sign."
             )
             yield finding("busy_period", beside, message, _ADVICE, COST)
 
 
 def _busy(solo: pd.DataFrame) -> pd.Series:
-    raised = pd.Series(False, solo.index)
+    raised: pd.Series = pd.Series(False, solo.index)
     telling = raised.copy()
-    peak_w = solo[["energy_gpu_max_watts", _MEAN, FLOOR]].max(axis=1).quantile(0.9)
+    peak_w = float(solo[["energy_gpu_max_watts", _MEAN, FLOOR]].max(axis=1).quantile(0.9))
     judged: list[pd.DataFrame] = []
     unjudged: list[pd.DataFrame] = []
     for own in split(solo, "repository", "model"):
@@ -57,7 +58,7 @@ def _busy(solo: pd.DataFrame) -> pd.Series:
     if not raised.any():
         return raised
     ceiling_w = _MIN_RISE * max(own[FLOOR].median() for own in judged)
-    busy = telling & (solo[FLOOR] > ceiling_w)
+    busy: pd.Series = telling & (solo[FLOOR] > ceiling_w)
     if _bunched(raised):
         busy |= raised & (raised.rolling(5, center=True, min_periods=1).sum() >= 3)
     for batch in split(solo[solo["batch"].notna()], "batch"):
@@ -96,8 +97,11 @@ def _bunched(raised: pd.Series) -> bool:
 
 
 def _meanwhile(host: pd.DataFrame, busy: pd.Series) -> pd.DataFrame:
-    """Parallel runs inside a stretch of at least three busy solo runs."""
+    """The other runs of a busy batch, and parallel runs amid three or more busy solo runs."""
     lengths = busy.groupby((busy != busy.shift()).cumsum()).transform("size")
-    timed = host[host["_time"].notna()]
-    state = (busy & (lengths >= 3)).astype(float).reindex(timed.index)
-    return timed[(timed["mode"] == "parallel") & (state.ffill() == 1) & (state.bfill() == 1)]
+    state = (busy & (lengths >= 3)).astype(float).reindex(host.index)
+    amid = (host["mode"] == "parallel") & (state.ffill() == 1) & (state.bfill() == 1)
+    batches = busy.groupby(host["batch"][busy.index]).agg(["sum", "mean"])
+    spoilt = batches.index[(batches["sum"] >= 3) & (batches["mean"] >= _BUSY_SHARE)]
+    inside = (amid & host["_time"].notna()) | host["batch"].isin(spoilt)
+    return host[inside & ~busy.reindex(host.index, fill_value=False)]

@@ -39,17 +39,23 @@ def terms(model: ModelInfo, rows: pd.DataFrame) -> tuple[pd.DataFrame, list[Regr
     return rows, [c for p in parameters if len(rows) for c in regressors(p, rows[p.column])]
 
 
-def design(model: ModelInfo, rows: pd.DataFrame, *factors: str) -> tuple[pd.DataFrame, Floats]:
+def design(model: ModelInfo, rows: pd.DataFrame, *factors: str) -> Floats:
     """An intercept, the parameters, an offset per level of `factors`, and curves if runs allow."""
-    rows, own = terms(model, rows)
-    columns = [(c.values - c.values.mean()) / c.values.std() for c in own]
+    columns, blanks = [], []
+    for parameter in known_parameters(model, rows):
+        known = rows[parameter.column].notna().to_numpy()
+        # Blanks stand for one unknown default: they get an offset, and no say in the slope.
+        blanks += [] if known.all() else [(~known).astype(float)]
+        for found in regressors(parameter, rows[parameter.column][known]):
+            columns.append(column := np.zeros(len(rows)))
+            column[known] = (found.values - found.values.mean()) / found.values.std()
     curves = [column**2 for column in columns if len(np.unique(column)) > 3]
     if rows["config_id"].nunique() >= 3 * (1 + len(columns) + len(curves)):
         columns += curves
     for factor in factors:
         codes, levels = pd.factorize(rows[factor], use_na_sentinel=False)
         columns += [(codes == code).astype(float) for code in range(1, min(len(levels), 50))]
-    return rows, np.column_stack([np.ones(len(rows)), *columns])
+    return np.column_stack([np.ones(len(rows)), *columns, *blanks])
 
 
 def misfit(x: Floats, y: Floats, quantile: float, far: float, suspect: Mask) -> Misfit:

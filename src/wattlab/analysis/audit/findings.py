@@ -15,7 +15,7 @@ _ORDER = (
     *("never_trained", "busy_device", "busy_period", "busy_before", "bad_background"),
     *("summed_gpu_energy", "inconsistent_energy", "copied_energy", "odd_power", "low_coverage"),
     *("mixed_methods", None, "metric_scale", "host_differs", "shifted_runs", "drift"),
-    *("doubtful_default", "shared_ids", "one_at_a_time", "assumed_defaults"),
+    *("unknown_parameters", "doubtful_default", "shared_ids", "one_at_a_time", "assumed_defaults"),
 )
 
 
@@ -38,6 +38,7 @@ def faults_of(rows: pd.DataFrame, table: RunTable) -> tuple[Finding, ...]:
         *arithmetic.copied_energy(usable),
         *arithmetic.shared_ids(rows),
         *settings.one_at_a_time(usable, models),
+        *settings.unknown_parameters(usable, models),
         *settings.assumed_defaults(usable, models),
     ]
     # The subtler checks would only find the same bad runs again, or be blinded by them.

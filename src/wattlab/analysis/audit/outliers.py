@@ -30,7 +30,7 @@ _UNBOUNDED = re.compile(r"loss|perplexity|ppl|mse|mae|reward|return", re.IGNOREC
 def never_trained(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
     """A quarter of the time that their settings call for; half, if the metrics are missing too."""
     for model, own in by_model(rows, models):
-        own, x = design(model, own, "mode", "host")
+        x = design(model, own, "mode", "host")
         if len(own) < _MIN_RUNS:
             continue
         metrics = [m.column for m in model.metrics if m.column in own]
@@ -60,7 +60,7 @@ def never_trained(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[F
 
 def odd_power(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
     for model, own in by_model(rows, models, "mode", "host", *BASIS):
-        own, x = design(model, own, "background")
+        x = design(model, own, "background")
         if len(own) < _MIN_RUNS:
             continue
         power_w = own["energy_total_joules"] / own["duration_seconds"]

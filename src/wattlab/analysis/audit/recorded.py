@@ -51,14 +51,18 @@ def conditions(rows: pd.DataFrame) -> Iterator[Finding]:
 
 
 def mixed_methods(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
+    odd, mixes = [], []
     for model, own in by_model(rows, models):
         ways = _ways(own)
         counts = ways.value_counts()
         if len(counts) > 1:
-            listed = some(f"{counted(count)} {way}" for way, count in counts.items())
-            message = f"{label(model)}: energy was obtained in different ways: {listed}."
-            advice = "Do not compare their joules. Analyse each kind apart, or measure them alike."
-            yield finding("mixed_methods", own[ways != counts.index[0]], message, advice)
+            odd += list(own.index[ways != counts.index[0]])
+            listed = " against ".join(f"{count} {way}" for way, count in counts[:3].items())
+            mixes.append(f"{label(model)} has {listed}")
+    if odd:
+        message = f"One model's energy was obtained in different ways: {some(mixes, 2)}."
+        advice = "Do not compare their joules. Analyse each kind apart, or measure them alike."
+        yield finding("mixed_methods", rows.loc[odd], message, advice)
 
 
 def _ways(rows: pd.DataFrame) -> pd.Series:
@@ -76,6 +80,8 @@ def _ways(rows: pd.DataFrame) -> pd.Series:
 
 def noted(rows: pd.DataFrame, notes: Sequence[Note]) -> Iterator[Finding]:
     for note in notes:
+        if note.kind == "merged":  # sources that overlap are no fault
+            continue
         advice = (
             "Check these runs against their own folders." if note.run_ids else "Check the source."
         )

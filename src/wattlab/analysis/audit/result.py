@@ -54,7 +54,7 @@ def audit(table: RunTable, *, by: Sequence[str] = BY, target: int = TARGET) -> A
         if column not in table.frame:
             raise WattlabError(
                 f"Cannot group by {column!r}: the run table has no such column."
-                f"{near(column, list(table.frame))} Try batch, host, mode, model or repository."
+                f"{near(column, list(table.frame.columns))} Try batch, host, mode or model."
             )
     if target < 0:
         raise WattlabError(f"The target is a number of runs, 0 or more; found {target}.")

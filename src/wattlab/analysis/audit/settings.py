@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from wattlab.analysis.audit.base import BASIS, Finding, by_model, counted, finding, label, some
-from wattlab.analysis.audit.expected import added_effects, design, known_parameters
+from wattlab.analysis.audit.expected import added_effects, design, known_parameters, terms
 from wattlab.schema.table import ModelInfo, ParameterInfo
 
 _CHANCE = 1e-3
@@ -15,11 +15,14 @@ _MIN_FACTOR = 1.25
 
 
 def at_default(parameter: ParameterInfo, values: pd.Series) -> pd.Series:
-    """Without a configured default, the commonest value stands for it."""
-    default = parameter.default
-    if default is None:
-        default = values.value_counts().index[0]
-    return (values == default).fillna(False).astype(bool)
+    return values.isin([parameter.default])
+
+
+def _changed(parameter: ParameterInfo, values: pd.Series) -> pd.Series:
+    """Off the default. One that is unknown, or configured wrongly, shows as the commonest value."""
+    if parameter.default is not None and at_default(parameter, values).mean() > 0.25:
+        return values.notna() & ~at_default(parameter, values)
+    return values.notna() & ~values.isin(values.value_counts().index[:1])
 
 
 def is_assumed(parameter: ParameterInfo, rows: pd.DataFrame) -> pd.Series:
@@ -33,7 +36,7 @@ def one_at_a_time(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[F
         varied = [p for p in known_parameters(model, own) if own[p.column].nunique() > 1]
         if len(varied) < 2:
             continue
-        changed = pd.concat([~at_default(p, own[p.column]) for p in varied], axis=1)
+        changed = pd.concat([_changed(p, own[p.column]) for p in varied], axis=1)
         distinct = changed[~own.duplicated([p.column for p in varied])]
         counts = distinct.sum(axis=1)
         # A small grid has many single changes too, but no fewer joint ones than chance gives.
@@ -42,9 +45,9 @@ def one_at_a_time(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[F
         pairs = np.triu_indices(len(varied), 1)
         rare = joint[pairs].sum() < 0.25 * np.outer(shares, shares)[pairs].sum()
         singles = (counts == 1).sum()
-        if singles >= 4 and (rare or singles > 0.7 * (counts > 0).sum()):
-            seeds = [p for p in model.parameters if p.seed and p.default is not None]
-            reseeded = sum(~at_default(p, own[p.column]) for p in seeds)
+        if singles >= 4 and (rare or singles > 0.6 * (counts > 0).sum()):
+            seeds = [p for p in model.parameters if p.seed and p.column in own]
+            reseeded = sum(_changed(p, own[p.column]) for p in seeds)
             moved = changed.sum(axis=1)
             single += list(own.index[(moved == 1) | ((moved == 0) & (reseeded == 1))])
             names.append(label(model))
@@ -77,12 +80,22 @@ def assumed_defaults(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterato
         yield finding("assumed_defaults", rows.loc[concerned], message, advice)
 
 
+def unknown_parameters(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
+    concerned: list[int] = []
+    for model, own in by_model(rows, models):
+        concerned += list(own.index.difference(terms(model, own)[0].index))
+    if concerned:
+        message = f"{counted(len(concerned))} have a blank parameter with no known default."
+        advice = "They cannot be fitted as they are. Give the defaults with -c, or fill the cells."
+        yield finding("unknown_parameters", rows.loc[concerned], message, advice)
+
+
 def doubtful_defaults(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
     """Runs with an assumed value that do not take the time that this value implies."""
     for model, own in by_model(rows, models):
         if own["assumed"].isna().all():
             continue
-        own, x = design(model, own, "mode", "host", *BASIS[:2])
+        x = design(model, own, "mode", "host", *BASIS[:2])
         parameters = [p for p in known_parameters(model, own) if is_assumed(p, own).sum() >= 2]
         if not parameters:
             continue

@@ -36,9 +36,9 @@ class _Suspect:
 def shifts(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Finding]:
     """For each model, the host, batch, stretch or trend that best explains what settings do not."""
     for model, own in by_model(rows[rows["mode"] == "solo"], models, *BASIS):
-        own, x = design(model, own)
+        x = design(model, own)
         yield from _best(model, own, x, list(_levels(own, "host")))
-        own, x = design(model, own, "host")
+        x = design(model, own, "host")
         yield from _best(model, own, x, [*_levels(own, "batch"), *_periods(own)])
 
 
