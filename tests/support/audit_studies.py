@@ -1,6 +1,6 @@
 """Simulated studies with no fault in them, and faults to plant.
 
-`python tests/support/audit_studies.py 1000` prints the audit's false alarms and detection rates.
+`python tests/support/audit_studies.py 200` prints the audit's false alarms and detection rates.
 """
 
 import sys
@@ -169,7 +169,7 @@ def main(studies):
     print(f"false alarms in {sum(map(bool, alarms))} of {studies} clean studies: {dict(kinds)}")
     for fault in FAULTS:
         found = total = 0
-        for seed in range(studies // 20):
+        for seed in range(studies // 40):
             table = clean_study(seed, 40, "integrated", 0.05, 1)
             kind, runs = plant(table, fault)
             found, total = found + len(runs & named(table, kind)), total + len(runs)

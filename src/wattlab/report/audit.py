@@ -26,6 +26,7 @@ def describe_audit(audit: Audit, *, full: bool = False) -> str:
         [*_lost(audit, full)],
         [*_columns(audit, full)],
         [*_support(audit)],
+        [_wrapped(note, "Note: ") for note in audit.notes],
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 

@@ -17,6 +17,9 @@ from wattlab.analysis.audit.base import (
 from wattlab.analysis.selection import MIN_COVERAGE
 from wattlab.schema.table import ENERGY_PARTS, ModelInfo, Note
 
+# Notes that say how a source was read, and are no fault of its runs.
+REMARKS = ("reading", "merged", "estimated_energy", "overhead_removed", "running_totals")
+
 
 def conditions(rows: pd.DataFrame) -> Iterator[Finding]:
     busy = rows[(rows["mode"] == "solo") & rows["busy_before"].fillna(False).astype(bool)]
@@ -80,7 +83,7 @@ def _ways(rows: pd.DataFrame) -> pd.Series:
 
 def noted(rows: pd.DataFrame, notes: Sequence[Note]) -> Iterator[Finding]:
     for note in notes:
-        if note.kind == "merged":  # sources that overlap are no fault
+        if note.kind in REMARKS:
             continue
         advice = (
             "Check these runs against their own folders." if note.run_ids else "Check the source."

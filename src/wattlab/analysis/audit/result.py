@@ -9,6 +9,7 @@ import pandas as pd
 from wattlab.analysis.audit.base import CAUSES, Finding, prepare
 from wattlab.analysis.audit.findings import faults_of, unspoilt
 from wattlab.analysis.audit.groups import Group, describe_group
+from wattlab.analysis.audit.recorded import REMARKS
 from wattlab.errors import WattlabError
 from wattlab.schema.fields import near
 from wattlab.schema.table import RunTable
@@ -41,6 +42,8 @@ class Audit:
     groups: tuple[Group, ...]
     findings: tuple[Finding, ...]
     """The most serious first."""
+    notes: tuple[str, ...]
+    """How the sources were read."""
 
 
 def audit(table: RunTable, *, by: Sequence[str] = BY, target: int = TARGET) -> Audit:
@@ -79,6 +82,7 @@ def audit(table: RunTable, *, by: Sequence[str] = BY, target: int = TARGET) -> A
         target=target,
         groups=tuple(describe_group(group, by, table.models, target) for _, group in groups),
         findings=findings,
+        notes=tuple(note.message for note in table.notes if note.kind in REMARKS),
     )
 
 
