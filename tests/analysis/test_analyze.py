@@ -115,6 +115,17 @@ def test_hosts_and_models_get_fixed_effects():
     assert "fixed effect each: sample/net, sample/wide" in text(effects)
 
 
+def test_pooled_models_keep_their_own_parallel_effect():
+    table = sample(16, paired=True, epochs=EPOCHS | {"default": 20})
+    wide = column(table, "epochs") > np.median(column(table, "epochs"))
+    table.frame["model"] = np.where(wide, "wide", "net")
+    table.frame.loc[[wide.argmax(), wide.argmin()], "hyperparam_epochs"] = 20
+    table = RunTable(table.frame, (*table.models, replace(table.models[0], model="wide")))
+    plant(table, column(table, "epochs") * np.where(wide, 4, 1) ** column(table, "parallel"))
+    planted = {"epochs": 1, "parallel": math.log(2), "epochs:parallel": 0}
+    assert estimates(analyze(table, by="all")) == pytest.approx(planted, abs=0.01)
+
+
 def test_flagged_runs_go_only_when_asked_and_when_their_column_is_in_use():
     table = sample(24, epochs=EPOCHS)
     epochs = column(table, "epochs")

@@ -13,7 +13,7 @@ from wattlab.analysis.outcome import DURATION, Outcome
 from wattlab.analysis.regression import Coefficient, Covariance, Fit, Floats, fit, holm
 from wattlab.analysis.results import Interval, ModelEffects, NotEstimated, Term
 from wattlab.analysis.selection import Basis, numbers
-from wattlab.analysis.support import Plan, plan_fit
+from wattlab.analysis.support import Plan, own_parallel_effects, plan_fit
 from wattlab.schema.table import ModelInfo
 
 _OBSTACLES = {
@@ -34,6 +34,8 @@ def fit_models(
     model_codes = np.asarray(rows.groupby(["repository", "model"]).ngroup(), dtype=np.intp)
     adjust_for = [*fixed_effects(model_codes), *fixed_effects(rows["host"])]
     parallel = np.asarray(rows["mode"] == PARALLEL, dtype=float)
+    if not formula:
+        adjust_for += own_parallel_effects(model_codes, design.configurations, parallel)
     plan = plan_fit(design, adjust_for, parallel, by_run=covariance == "hc3")
     y = numbers(rows[outcome.column])
     y = np.log(y) if outcome.transform == "log" else y

@@ -43,6 +43,8 @@ def _differs(a: Term, b: Term, step: float, transform: Transform) -> bool:
     if transform == "log" and max(shift, margins[1] - margins[0]) * step < _NEGLIGIBLE:
         return False
     if is_clear(a) or is_clear(b):
-        return is_clear(a) != is_clear(b) or shift > margins[0]
+        # A p-value that only slips across the threshold is no new conclusion.
+        moved = shift + margins[1] - margins[0] > margins[0] / 4
+        return (is_clear(a) != is_clear(b) and moved) or shift > margins[0]
     crosses_zero = (a.low <= 0 <= a.high) != (b.low <= 0 <= b.high)
     return crosses_zero and shift > min(a.standard_error, b.standard_error)

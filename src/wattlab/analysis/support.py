@@ -56,6 +56,22 @@ def independent_units(
     return np.arange(len(configurations)) if few and (discrete or two_valued) else configurations
 
 
+def own_parallel_effects(
+    models: NDArray[np.intp], configurations: NDArray[np.intp], parallel: Floats
+) -> list[Floats]:
+    """Columns that let pooled models differ in what sharing a machine does to them.
+
+    Without them that difference passes for an effect of whatever parameter only some models have.
+    They leave `parallel` as the mean over the models, weighted by their runs.
+    """
+    shares = [
+        mine / mine.sum()
+        for mine in (models == code for code in np.unique(models))
+        if all(len(set(configurations[mine & (parallel == side)])) > 1 for side in (0, 1))
+    ]
+    return [parallel * (share - shares[0]) for share in shares[1:]]
+
+
 def plan_fit(design: Design, adjust_for: list[Floats], parallel: Floats, by_run: bool) -> Plan:
     """All the terms; else no interactions; else `parallel` alone, within configurations."""
     configurations, runs = design.configurations, np.arange(len(parallel))
