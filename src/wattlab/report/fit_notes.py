@@ -14,7 +14,7 @@ def fit_notes(fit: ModelEffects) -> Iterator[str]:
             "defaults, or mid-range without one."
         )
     if fit.pooled:
-        yield f"Each effect is an average over models, with a fixed effect each: {', '.join(fit.pooled)}."
+        yield f"Averaged over models, with a fixed effect each: {', '.join(fit.pooled)}."
     if len(fit.hosts) > 1:
         yield f"Hosts share each effect, with a fixed effect each: {', '.join(fit.hosts)}."
     if len(fit.backgrounds) > 1:
