@@ -11,6 +11,8 @@ TYPE_CHECKING = False  # `typing` alone takes longer to import than the rest of 
 if TYPE_CHECKING:
     from wattlab.analysis.analyze import analyze
     from wattlab.analysis.audit.result import Audit, audit
+    from wattlab.analysis.causal.discover import causal
+    from wattlab.analysis.causal.results import CausalGraph
     from wattlab.analysis.comparison import compare
     from wattlab.analysis.results import Effects
     from wattlab.formats.sources import read_table
@@ -21,6 +23,7 @@ if TYPE_CHECKING:
     from wattlab.recording.marks import log, span
     from wattlab.recording.measurement import Measurement, measure
     from wattlab.recording.results import load
+    from wattlab.report.causal_files import write_graph
     from wattlab.schema.summary import Summary
     from wattlab.schema.table import RunTable
     from wattlab.study.dry_run import DryRun, plan_study
@@ -33,6 +36,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Audit",
+    "CausalGraph",
     "DryRun",
     "Effects",
     "Energy",
@@ -46,6 +50,7 @@ __all__ = [
     "analyze",
     "attach",
     "audit",
+    "causal",
     "compare",
     "doctor",
     "fill_gaps",
@@ -60,11 +65,13 @@ __all__ = [
     "run_mutation",
     "run_study",
     "span",
+    "write_graph",
     "write_table",
 ]
 
 _HOMES = {
     "Audit": "analysis.audit.result",
+    "CausalGraph": "analysis.causal.results",
     "DryRun": "study.dry_run",
     "Effects": "analysis.results",
     "Energy": "timeline.energy",
@@ -75,6 +82,7 @@ _HOMES = {
     "Summary": "schema.summary",
     "analyze": "analysis.analyze",
     "attach": "recording.attach",
+    "causal": "analysis.causal.discover",
     "compare": "analysis.comparison",
     "audit": "analysis.audit.result",
     "doctor": "recording.doctor",
@@ -90,6 +98,7 @@ _HOMES = {
     "run_mutation": "study.mutate.run",
     "run_study": "study.runner",
     "span": "recording.marks",
+    "write_graph": "report.causal_files",
     "write_table": "formats.table_csv",
 }
 

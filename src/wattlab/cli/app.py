@@ -7,6 +7,7 @@ import typer
 from wattlab._version import __version__
 from wattlab.cli.analyze import analyze
 from wattlab.cli.audit import audit
+from wattlab.cli.causal import causal
 from wattlab.cli.compare import compare
 from wattlab.cli.doctor import doctor
 from wattlab.cli.mutate import mutate
@@ -29,6 +30,7 @@ app.command(rich_help_panel="Experiment")(mutate)
 app.command(rich_help_panel="Explain")(show)
 app.command(rich_help_panel="Explain")(audit)
 app.command(rich_help_panel="Explain")(analyze)
+app.command(rich_help_panel="Explain")(causal)
 app.command(rich_help_panel="Explain")(table)
 app.command(rich_help_panel="Explain")(compare)
 

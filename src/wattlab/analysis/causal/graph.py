@@ -1,0 +1,154 @@
+"""One prepared stratum through an engine."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from wattlab.analysis.causal.dibs_engine import dibs_edges
+from wattlab.analysis.causal.exact import choose_prior, permitted, posterior
+from wattlab.analysis.causal.options import Options, Pairs, matching
+from wattlab.analysis.causal.paths import with_paths
+from wattlab.analysis.causal.results import Edge, Stratum
+from wattlab.analysis.causal.variables import AMPLE_ROWS, Prepared, standardised
+from wattlab.errors import WattlabError
+from wattlab.timeline.series import Bools, Floats
+
+DRAWS = 2000
+# An edge whose probability moves this far at the other scale is marked.
+CHANGE = 0.2
+_SCALE_FACTOR = 5  # from the default to the scale that DiBS ships with
+_DIBS_PRIOR = "structure-modular"
+
+Progress = Callable[[float], None]
+
+
+def other_scale(scale: float) -> float:
+    return scale * _SCALE_FACTOR
+
+
+def check_stratum(stratum: Prepared, options: Options) -> None:
+    if options.engine == "exact":
+        try:
+            choose_prior(*_shape(stratum), options.prior)
+        except WattlabError as error:
+            raise WattlabError(f"In {stratum.name}, {error} See --tier and --drop.") from error
+    names = stratum.names
+    for source, target in np.argwhere(_mask(options.require, names) & ~_allowed(stratum, options)):
+        raise WattlabError(
+            f"--require {names[source]}:{names[target]} is forbidden, or points to a setting or an "
+            "earlier tier. Remove it."
+        )
+
+
+def learn(
+    stratum: Prepared, options: Options, outcome: str | None, on_progress: Progress
+) -> tuple[Stratum, list[Edge]]:
+    data = standardised([variable.transformed for variable in stratum.variables])
+    engine = _exact if options.engine == "exact" else _dibs
+    learnt, edges, graphs = engine(stratum, data, options, on_progress)
+    if outcome:
+        learnt = replace(learnt, effects=tuple(with_paths(stratum, graphs, outcome)))
+    return learnt, edges
+
+
+def _exact(
+    stratum: Prepared, data: Floats, options: Options, on_progress: Progress
+) -> tuple[Stratum, list[Edge], Bools]:
+    allowed, required = _allowed(stratum, options), _mask(options.require, stratum.names)
+    run = partial(
+        posterior,
+        data,
+        *_shape(stratum),
+        prior=options.prior,
+        forbidden=~allowed,
+        required=required,
+    )
+    found = run(
+        scale=options.scale,
+        draws=DRAWS if stratum.effects else 0,
+        seed=options.seed,
+        on_progress=lambda done: on_progress(done / 2),
+    )
+    other = run(scale=other_scale(options.scale), on_progress=lambda d: on_progress((1 + d) / 2))
+    edges = [
+        replace(
+            edge, other_prior=float(p), changes_with_prior=bool(abs(p - edge.probability) >= CHANGE)
+        )
+        for edge, p in zip(_edges(stratum, found.edges, allowed), other.edges[allowed], strict=True)
+    ]
+    return _describe(stratum, found.prior, options), edges, found.graphs
+
+
+def _dibs(
+    stratum: Prepared, data: Floats, options: Options, on_progress: Progress
+) -> tuple[Stratum, list[Edge], Bools]:
+    found = dibs_edges(data, *_shape(stratum), scale=options.scale, on_progress=on_progress)
+
+    def edges(pairs: Bools) -> list[Edge]:
+        both = zip(_edges(stratum, found.edges, pairs), found.spread[pairs].tolist(), strict=True)
+        return [replace(e, spread=None if math.isnan(spread) else spread) for e, spread in both]
+
+    allowed = _allowed(stratum, options)
+    learnt = _describe(stratum, _DIBS_PRIOR, options)
+    note = (
+        f"These are shares of {len(found.graphs)} DiBS particles; {found.cyclic} more had a cycle. "
+        "DiBS knows no tiers: edges that break them are listed apart, and are in no path."
+    )
+    violations = tuple(edges((found.edges >= 0.5) & ~allowed))
+    learnt = replace(learnt, violations=violations, notes=(*learnt.notes, note))
+    return learnt, edges(allowed), found.graphs & allowed
+
+
+def _shape(stratum: Prepared) -> tuple[list[int], int]:
+    return [len(tier) for tier in stratum.tiers], len(stratum.roots)
+
+
+def _allowed(stratum: Prepared, options: Options) -> Bools:
+    return permitted(*_shape(stratum)) & ~_mask(options.forbid, stratum.names)
+
+
+def _mask(pairs: Pairs, names: list[str]) -> Bools:
+    mask = np.zeros((len(names), len(names)), dtype=bool)
+    for source, target in pairs:
+        mask |= np.outer(*(np.isin(names, matching([end], names)) for end in (source, target)))
+    return mask & ~np.eye(len(names), dtype=bool)
+
+
+def _edges(stratum: Prepared, chances: Floats, pairs: Bools) -> list[Edge]:
+    names, either = stratum.names, np.minimum(chances + chances.T, 1)
+    return [
+        Edge(stratum.name, names[i], names[j], float(chances[i, j]), float(either[i, j]))
+        for i, j in np.argwhere(pairs)
+    ]
+
+
+def _describe(stratum: Prepared, prior: str, options: Options) -> Stratum:
+    rows, count, warnings = len(stratum.runs), len(stratum.variables), list(stratum.warnings)
+    if rows < AMPLE_ROWS * count:
+        warnings.append(
+            f"{rows} rows are few for {count} variables, so weak edges are missed and the prior "
+            f"counts for much. Aim for {AMPLE_ROWS * count}, or choose columns with --tier."
+        )
+    warnings += [
+        f"{option} {source}:{target} has no effect: it joins no two variables of this graph."
+        for option, pairs in (("--require", options.require), ("--forbid", options.forbid))
+        for source, target in pairs
+        if not _mask([(source, target)], stratum.names).any()
+    ]
+    return Stratum(
+        name=stratum.name,
+        n=rows,
+        basis=stratum.basis,
+        prior=prior,
+        settings=tuple(stratum.roots),
+        tiers=tuple(stratum.tiers),
+        logged=tuple(variable.name for variable in stratum.variables if variable.logged),
+        definitions=tuple(stratum.definitions),
+        set_aside=tuple(stratum.set_aside),
+        effects=tuple(stratum.effects),
+        notes=tuple(stratum.notes),
+        warnings=tuple(warnings),
+    )

@@ -1,0 +1,111 @@
+"""What causal discovery returns. The fields are the keys of its JSON, but for `from` and `to`."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from wattlab.analysis.outcome import Transform
+from wattlab.analysis.results import Term
+from wattlab.analysis.selection import Basis
+
+JSON_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Edge:
+    stratum: str
+    source: str
+    """`from` in JSON and CSV."""
+    target: str
+    """`to` in JSON and CSV."""
+    probability: float
+    adjacency: float
+    """The probability of an edge between the two, in either direction."""
+    other_prior: float | None = None
+    """The probability at the other prior scale."""
+    changes_with_prior: bool = False
+    spread: float | None = None
+    """For DiBS: the standard deviation over its seeds."""
+
+
+@dataclass(frozen=True)
+class Definition:
+    """A column that follows from others by arithmetic, and so is no variable of the graph."""
+
+    name: str
+    kind: Literal["sum", "product", "duplicate", "combination"]
+    parts: tuple[str, ...]
+    error: float
+    """Relative, and kept to by nine rows in ten. 0 if it holds to rounding."""
+
+
+@dataclass(frozen=True)
+class SetAside:
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class Route:
+    nodes: tuple[str, ...]
+    probability: float
+    """The share of sampled graphs that hold the whole path."""
+
+
+@dataclass(frozen=True)
+class SettingEffect:
+    setting: str
+    total: Term | None
+    """From the regression on the settings alone, so it does not depend on the graph."""
+    reason: str | None
+    """Why there is no `total`."""
+    reaches: float | None = None
+    """The share of sampled graphs with any path to the outcome."""
+    paths: tuple[Route, ...] = ()
+
+
+@dataclass(frozen=True)
+class Stratum:
+    name: str
+    n: int
+    basis: Basis | None
+    prior: str
+    settings: tuple[str, ...]
+    tiers: tuple[tuple[str, ...], ...]
+    logged: tuple[str, ...]
+    definitions: tuple[Definition, ...]
+    set_aside: tuple[SetAside, ...]
+    effects: tuple[SettingEffect, ...]
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    violations: tuple[Edge, ...] = ()
+    """For DiBS: likely edges that the tiers, or the forbidden edges, rule out."""
+
+
+@dataclass(frozen=True)
+class LeftOutRows:
+    stratum: str
+    reason: str
+    """As in `analyze`, or `incomplete` or `too_few_rows`."""
+    runs: tuple[str, ...]
+    """An experiment id for each row; in a plain table, its line or index."""
+
+
+@dataclass(frozen=True)
+class CausalGraph:
+    format: int
+    engine: str
+    exact: bool
+    prior: str
+    """The prior over graphs; `mixed` if the strata differ in it."""
+    scale: float
+    other_scale: float | None
+    outcome: str | None
+    transform: Transform | None
+    rows: int
+    """Each row is in exactly one entry of `strata` or of `left_out`."""
+    edges: tuple[Edge, ...]
+    """Every permitted ordered pair of every stratum."""
+    strata: tuple[Stratum, ...]
+    left_out: tuple[LeftOutRows, ...]
+    assumptions: tuple[str, ...]
+    warnings: tuple[str, ...]
