@@ -33,6 +33,9 @@ if TYPE_CHECKING:
     from wattlab.study.result import StudyResult, load_study
     from wattlab.study.runner import run_study
     from wattlab.timeline.energy import Energy
+    from wattlab.tokens.monitor import TokenMonitor
+    from wattlab.tokens.reading import load_tokens
+    from wattlab.tokens.records import TokenReport
 
 __all__ = [
     "Audit",
@@ -45,6 +48,8 @@ __all__ = [
     "RunTable",
     "StudyResult",
     "Summary",
+    "TokenMonitor",
+    "TokenReport",
     "WattlabError",
     "__version__",
     "analyze",
@@ -56,6 +61,7 @@ __all__ = [
     "fill_gaps",
     "load",
     "load_study",
+    "load_tokens",
     "log",
     "measure",
     "plan_mutation",
@@ -80,6 +86,8 @@ _HOMES = {
     "RunTable": "schema.table",
     "StudyResult": "study.result",
     "Summary": "schema.summary",
+    "TokenMonitor": "tokens.monitor",
+    "TokenReport": "tokens.records",
     "analyze": "analysis.analyze",
     "attach": "recording.attach",
     "causal": "analysis.causal.discover",
@@ -89,6 +97,7 @@ _HOMES = {
     "fill_gaps": "study.gap_file",
     "load": "recording.results",
     "load_study": "study.result",
+    "load_tokens": "tokens.reading",
     "log": "recording.marks",
     "measure": "recording.measurement",
     "plan_mutation": "study.mutate.run",

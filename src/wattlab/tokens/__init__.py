@@ -1,0 +1,1 @@
+"""Time and energy for each generated token."""

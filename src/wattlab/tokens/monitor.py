@@ -1,0 +1,156 @@
+"""`TokenMonitor`: a session of interactions, kept in memory and in a folder."""
+
+import atexit
+import os
+import threading
+import time
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Mapping
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Self, TypeVar, overload
+
+from wattlab.errors import WattlabError
+from wattlab.recording import sink
+from wattlab.tokens import iterators
+from wattlab.tokens.draft import Draft, complete, stamps, storable
+from wattlab.tokens.files import SessionFiles
+from wattlab.tokens.records import TOKENS_FORMAT, Interaction, Session, TokenReport, TokenSummary
+from wattlab.tokens.streamer import Streamer
+from wattlab.tokens.summary import make_report
+from wattlab.tokens.turn import Turn
+
+T = TypeVar("T")
+
+
+class TokenMonitor:
+    """Times each generated token. Under `wattlab run` or `measure`, it also gives their energy.
+
+    With a `folder`, each interaction is saved there as it ends. `keep_text=False` keeps prompts,
+    replies and token ids out of the record. `remote=True` says that the model runs elsewhere, so
+    this machine's energy is not its energy. `sync` is as for `span`.
+    """
+
+    def __init__(
+        self,
+        folder: Path | str | None = None,
+        *,
+        name: str | None = None,
+        model: str | None = None,
+        keep_text: bool = True,
+        remote: bool = False,
+        sync: bool | Callable[[], object] = False,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.folder = None if folder is None else Path(folder).absolute()
+        default_name = self.folder.name if self.folder else time.strftime("tokens_%Y%m%d_%H%M%S")
+        self._session = Session(
+            format=TOKENS_FORMAT,
+            session_name=str(name or default_name),
+            model=None if model is None else str(model),
+            started_at=datetime.now(UTC).isoformat(),
+            remote=bool(remote),
+            text_kept=bool(keep_text),
+            metadata=storable(metadata or {}),
+        )
+        self._sync, self._pid = sync, os.getpid()
+        self._lock = threading.RLock()
+        self._open: set[Turn] = set()
+        self._interactions: list[Interaction] = []
+        self._report: TokenReport | None = None
+        self._files = SessionFiles(self.folder, self._session) if self.folder else None
+        if self._files:
+            atexit.register(self._close_at_exit)
+
+    def interaction(
+        self,
+        user_input: str | None = None,
+        *,
+        prompt_tokens: int | None = None,
+        warmup: bool = False,
+        metadata: Mapping[str, Any] | None = None,
+    ) -> Turn:
+        """Start the clock of one prompt and its reply. A `warmup` is timed but not kept."""
+        if self._report is not None:
+            raise WattlabError("This TokenMonitor is closed. Make another.")
+        recording = sink.current and str(sink.current.host_folder.parents[1])
+        prompt = None if user_input is None else str(user_input)
+        turn = Turn(Draft(prompt, warmup, dict(metadata or {}), recording), self._keep, self._sync)
+        turn.usage(prompt_tokens=prompt_tokens)
+        self._open.add(turn)
+        return turn
+
+    @overload
+    def track(
+        self, tokens: AsyncIterable[T], user_input: str | None = None, **options: Any
+    ) -> AsyncIterator[T]: ...
+    @overload
+    def track(
+        self, tokens: Iterable[T], user_input: str | None = None, **options: Any
+    ) -> Iterator[T]: ...
+    def track(self, tokens: Any, user_input: str | None = None, **options: Any) -> Any:
+        """Pass `tokens` on unchanged, timing them as one interaction with these `options`."""
+        follow = iterators.follow_async if hasattr(tokens, "__aiter__") else iterators.follow
+        return follow(tokens, lambda: self.interaction(user_input, **options))
+
+    def streamer(
+        self,
+        tokenizer: Any,
+        *,
+        on_text: Callable[[str], object] | None = None,
+        eos_token_id: int | Iterable[int] | None = None,
+    ) -> Streamer:
+        """For Hugging Face's `generate(streamer=...)`: an interaction for each row of each call."""
+        return Streamer(tokenizer, self.interaction, on_text, eos_token_id)
+
+    @property
+    def interactions(self) -> tuple[Interaction, ...]:
+        return self._report.interactions if self._report else tuple(self._interactions)
+
+    @property
+    def summary(self) -> TokenSummary:
+        return self.report().summary
+
+    def report(self) -> TokenReport:
+        """Everything so far. With a recording, this waits a moment for the sensors' readings."""
+        return self._report or make_report(self._session, self.interactions, finished=False)
+
+    def close(self) -> TokenReport:
+        """End what is still open, and save the summary. Closing again returns the same."""
+        with self._lock:
+            if self._report is None:
+                atexit.unregister(self._close_at_exit)
+                for turn in list(self._open):
+                    turn.end("interrupted")
+                self._report = make_report(self._session, self.interactions, finished=True)
+                if self._files:
+                    self._files.close(self._report)
+            return self._report
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: object, traceback: object) -> None:
+        self.close()
+
+    def _keep(self, turn: Turn, drafts: list[Draft]) -> tuple[Interaction, ...]:
+        utc_offset_s, kept = time.time() - time.monotonic(), []
+        with self._lock:
+            self._open.discard(turn)
+            for draft in drafts:
+                number = 0 if draft.warmup else len(self._interactions) + 1
+                kept.append(
+                    complete(draft, number, utc_offset_s, keep_text=self._session.text_kept)
+                )
+                if draft.warmup:
+                    continue
+                self._interactions.append(kept[-1])
+                if (target := sink.current) is not None and not self._session.remote:
+                    for stamp in stamps(draft):
+                        target.put(stamp)
+                if self._files:
+                    self._files.add(self._interactions)
+        return tuple(kept)
+
+    def _close_at_exit(self) -> None:
+        if os.getpid() == self._pid:  # a forked child has only a copy
+            self.close()

@@ -1,0 +1,159 @@
+"""The timing block and the summary as rows of text, for the terminal and for `tokens.txt`."""
+
+from collections.abc import Iterator
+
+from wattlab.timeline.energy import Energy
+from wattlab.tokens.records import Interaction, TokenEnergy, TokenSummary
+from wattlab.tokens.summary import FORMULAS, in_chunks
+
+Row = tuple[str, ...]
+
+MAX_TIMES_SHOWN = 20
+SCOPES = {
+    "package": "whole package, idle power and other jobs included",
+    "device": "whole device, idle power and other jobs included",
+    "job": "this job's share",
+}
+
+
+def timing_rows(turn: Interaction) -> Iterator[Row]:
+    unit = "chunk" if in_chunks(turn) else "token"
+    yield (
+        "Encode time",
+        _ms(turn.encode_time_ms or None),
+        "" if turn.encode_time_ms else "not timed",
+    )
+    yield "Inference time", _ms(turn.inference_time_ms), f"the sum over the {unit}s"
+    yield "Decode time", _ms(turn.decode_time_ms), FORMULAS["decode_time_ms"]
+    yield "Total time", _ms(turn.total_time_ms), FORMULAS["total_time_ms"]
+    yield "Tokens", f"{turn.total_tokens}", ", ".join(_about_count(turn))
+    if not turn.tokens:
+        return
+    mean_ms = turn.inference_time_ms / max(turn.total_tokens, 1)
+    yield "Mean per token", _ms(mean_ms), "inference time / tokens"
+    yield "Tokens per second", _number(turn.tokens_per_s), "tokens / inference time"
+    yield "First token (TTFT)", _ms(turn.ttft_ms), FORMULAS["ttft_ms"]
+    if turn.first_visible_token_ms != turn.ttft_ms:
+        visible = _ms(turn.first_visible_token_ms)
+        yield "First visible token", visible, FORMULAS["first_visible_token_ms"]
+    yield "Later tokens (TPOT)", _ms(turn.tpot_ms), "(last token − first) / later tokens"
+    if turn.energy:
+        yield "Energy", *_energy(turn.energy.total)
+
+
+def times_line(turn: Interaction) -> str:
+    shown = " ".join(f"{t.generation_time_ms:.1f}" for t in turn.tokens[:MAX_TIMES_SHOWN])
+    more = len(turn.tokens) - MAX_TIMES_SHOWN
+    unit = "chunk" if in_chunks(turn) else "token"
+    return f"Each {unit} (ms): {shown or '-'}" + (f" and {more} more" if more > 0 else "")
+
+
+def summary_tables(summary: TokenSummary) -> list[list[Row]]:
+    counts: list[Row] = [
+        ("Interactions", str(summary.total_interactions), _cut_short(summary.cut_short)),
+        ("Tokens", str(summary.total_tokens), ""),
+        ("Tokens per interaction", _number(summary.tokens_per_interaction), ""),
+        ("Tokens per second", _number(summary.tokens_per_s), FORMULAS["tokens_per_s"]),
+    ]
+    names = {
+        "generation_time_ms": f"Each {summary.timed_unit}",
+        "ttft_ms": "First token (TTFT)",
+        "first_visible_token_ms": "First visible token",
+        "gap_ms": "Gap between chunks" if summary.timed_unit == "chunk" else "Gap",
+        "tpot_ms": "Later tokens (TPOT)",
+        "total_time_ms": "Interaction",
+        "encode_time_ms": "Encode",
+        "decode_time_ms": "Decode",
+    }
+    if summary.first_visible_token_ms == summary.ttft_ms:
+        del names["first_visible_token_ms"]
+    found = {key: stats for key in names if (stats := getattr(summary, key))}
+    times: list[Row] = [
+        (names[key], str(s.count), *map(_number, (s.mean, s.median, s.min, s.max, s.p95, s.p99)))
+        for key, s in found.items()
+    ]
+    header = ("Time (ms)", "n", "mean", "median (P50)", "min", "max", "P95", "P99")
+    energy: list[Row] = [("Energy", f"unavailable: {summary.energy_reason}")]
+    tables = [
+        counts,
+        [header, *times] if times else [],
+        [(names[key], f"= {FORMULAS[key]}") for key in found],
+        list(_context_rows(summary)),
+        list(_slope_rows(summary)),
+        list(_energy_rows(summary.energy)) if summary.energy else energy,
+        [("Note", note) for note in summary.notes],
+    ]
+    return [table for table in tables if table]
+
+
+def _context_rows(summary: TokenSummary) -> Iterator[Row]:
+    if len(summary.by_context) > 1:
+        yield "Context (tokens)", "gaps", "median gap", "prompts", "median TTFT"
+        for band in summary.by_context:
+            cells = [
+                (str(stats.count), _ms(stats.median)) if stats else ("0", "-")
+                for stats in (band.gap_ms, band.ttft_ms)
+            ]
+            yield f"{band.from_tokens} to {band.to_tokens}", *cells[0], *cells[1]
+
+
+def _slope_rows(summary: TokenSummary) -> Iterator[Row]:
+    if (slope := summary.ms_per_1000_context_tokens) is not None:
+        yield "Per 1,000 of context", f"{slope:+.2f} ms", FORMULAS["ms_per_1000_context_tokens"]
+
+
+def _energy_rows(energy: TokenEnergy) -> Iterator[Row]:
+    for name, key, figure in (
+        ("Prefill energy", "prefill", energy.prefill.total),
+        ("Decode energy", "decode", energy.decode.total),
+        ("Joules per token", "per_token", energy.per_token),
+        ("Per decode token", "per_decode_token", energy.per_decode_token),
+    ):
+        yield name, *_energy(figure)
+        yield "", "", f"= {FORMULAS[key]}"
+    process, gpu = energy.process, energy.gpu_stats
+    if process.cpu_avg_percent is not None:
+        yield "CPU", f"{process.cpu_avg_percent:.0f}%", "while generating; 100% is one thread"
+    if process.memory_peak_bytes is not None:
+        yield "Memory", f"{process.memory_peak_bytes / 2**20:,.0f} MiB", "peak"
+    if gpu.gpu_util_max_percent is not None:
+        yield "GPU busy", f"{gpu.gpu_util_max_percent:.0f}%", "peak"
+    if gpu.gpu_memory_used_max_bytes is not None:
+        yield "GPU memory", f"{gpu.gpu_memory_used_max_bytes / 2**30:.1f} GiB", "peak"
+
+
+def _energy(figure: Energy) -> tuple[str, str]:
+    if figure.joules is None:
+        return "-", f"unavailable: {figure.reason}"
+    notes = [figure.method, *([SCOPES[figure.scope]] if figure.scope else [])]
+    if figure.coverage is not None and figure.coverage < 0.9995:
+        notes.append(f"covers {figure.coverage:.1%}")
+    if figure.missing:
+        notes.append(f"without {' and '.join(figure.missing)}")
+    size = f"{figure.joules:,.0f}" if figure.joules >= 1e3 else f"{figure.joules:.3g}"
+    return f"{size} J", ", ".join(notes)
+
+
+def _about_count(turn: Interaction) -> Iterator[str]:
+    if turn.count_source == "chunks":
+        yield "or more: these are chunks, and no token count came"
+    elif in_chunks(turn):
+        yield f"in {len(turn.tokens)} chunks"
+    if turn.reasoning_tokens:
+        yield f"{turn.reasoning_tokens} of them reasoning"
+    if turn.prompt_tokens is not None:
+        yield f"after a prompt of {turn.prompt_tokens}"
+    if turn.finish_reason:
+        yield f"finish reason: {turn.finish_reason!r:.60}".replace("'", "")
+
+
+def _cut_short(count: int) -> str:
+    return f"{count} cut short" if count else ""
+
+
+def _ms(value_ms: float | None) -> str:
+    return "-" if value_ms is None else f"{value_ms:.2f} ms"
+
+
+def _number(value: float | None) -> str:
+    return "-" if value is None else f"{value:.2f}"
