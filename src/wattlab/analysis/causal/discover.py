@@ -70,7 +70,9 @@ def causal(
     if not ready:
         reasons = ", ".join(dict.fromkeys(group.reason for group in left_out)) or "there are none"
         raise WattlabError(
-            " ".join(warnings[:3]) or f"No run is usable ({reasons}). `wattlab audit` says why."
+            " ".join(warnings[:3])
+            or f"No run is usable ({reasons}); `wattlab audit` says why. "
+            "For runs without energy, give --outcome time or --plain."
         )
     column = target.column if target else None
     learnt = [learn(s, options, column, partial(on_progress, s.name)) for s in ready]

@@ -6,6 +6,7 @@ from dataclasses import replace
 from itertools import count
 
 import numpy as np
+from scipy.sparse.csgraph import shortest_path
 
 from wattlab.analysis.causal.results import Route, SettingEffect
 from wattlab.analysis.causal.variables import Prepared
@@ -48,8 +49,9 @@ def _likeliest(
     """
     found: list[Route] = []
     order = count()
-    # Among equals the longest goes on, or a dense graph would have all its paths opened at once.
-    queue = [(-1.0, 0, next(order), [start], leads[:, start])]
+    # Among equals, the one that promises the shortest path goes on, and then the furthest along.
+    steps = shortest_path(graphs.mean(axis=0) >= 0.5, unweighted=True)[:, end]
+    queue = [(-1.0, (0.0, 0), next(order), [start], leads[:, start])]
     while queue and len(found) < MOST_PATHS:
         share, _, _, path, holding = heapq.heappop(queue)
         if path[-1] == end:
@@ -59,6 +61,7 @@ def _likeliest(
         shares = onward.mean(axis=0)
         for node in map(int, np.flatnonzero(shares >= _RARE)):
             if node not in path:
-                entry = (-float(shares[node]), -len(path), next(order), [*path, node])
+                promise = (len(path) + float(steps[node]), -len(path))
+                entry = (-float(shares[node]), promise, next(order), [*path, node])
                 heapq.heappush(queue, (*entry, onward[:, node]))
     return tuple(sorted(found, key=lambda route: (-route.probability, len(route.nodes))))

@@ -15,6 +15,7 @@ from wattlab.formats.table_names import UNITS, named
 from wattlab.schema.table import ENERGIES, PARAMETER_PREFIX
 
 _COSTS = {"duration_seconds", *(f"{name}_joules" for name in ENERGIES), *UNITS}
+_MARKS = {"experiment_id", "run_id", *(f"{name}_method" for name in ENERGIES)}
 
 
 def read_plain(
@@ -31,11 +32,9 @@ def read_plain(
 
 
 def _holds_runs(cells: Cells) -> bool:
-    """A cost under a name that wattlab knows, beside parameters or the names of runs."""
+    """A cost under a name that wattlab knows, beside parameters, ids or methods."""
     names = {name.removeprefix("fg_") for name in named(cells, {}).frame.columns}
-    marked = {"experiment_id", "run_id", "repository", "model"} & names or any(
-        name.startswith(PARAMETER_PREFIX) for name in names
-    )
+    marked = _MARKS & names or any(name.startswith(PARAMETER_PREFIX) for name in names)
     return is_codecarbon(cells.frame.columns) or bool(marked and names & _COSTS)
 
 

@@ -1,24 +1,24 @@
 """A run table as strata: settings as roots, then what was measured, then what came of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
 import pandas as pd
 
-from wattlab.analysis.audit.findings import Finding, find_faults
+from wattlab.analysis.audit.findings import find_faults
 from wattlab.analysis.causal.identities import Known, set_aside_identities
 from wattlab.analysis.causal.options import Options, matching
 from wattlab.analysis.causal.results import LeftOutRows, SetAside
+from wattlab.analysis.causal.run_rows import SUMMED, choose_rows, runs_of
 from wattlab.analysis.causal.run_settings import add_effects, fit_in_models, root_variables
-from wattlab.analysis.causal.variables import Prepared, blank_note, measured, placed, too_blank
+from wattlab.analysis.causal.variables import Prepared, measured, placed
 from wattlab.analysis.design_matrix import PARALLEL
 from wattlab.analysis.effects import Usable, usable_runs
 from wattlab.analysis.outcome import DURATION, ENERGY, Outcome
 from wattlab.analysis.phrases import counted, model_name
 from wattlab.analysis.question import Question
 from wattlab.analysis.repairs import GPU, correct_gpu
-from wattlab.analysis.selection import MIN_COVERAGE, Basis, numbers, strata
+from wattlab.analysis.selection import Basis, numbers, strata
 from wattlab.errors import WattlabError
 from wattlab.schema.table import ENERGIES, ModelInfo, RunTable
 
@@ -35,9 +35,6 @@ _KNOWN: tuple[Known, ...] = (
     (GPU, "product", ("energy_gpu_avg_watts", DURATION)),
     (ENERGY.column, "sum", (_CPU, GPU)),
 )
-_SUMMED = "summed_gpu_energy"
-# A measurement that more of the runs lack is set aside, rather than those runs.
-_MOST_BLANK = 0.05
 
 
 def run_strata(
@@ -48,9 +45,10 @@ def run_strata(
             "A run table's settings are its parameters. Leave out --settings, or give --plain."
         )
     findings = find_faults(table) if len(table.frame) else ()
+    recorded = table.frame[GPU]
     if options.correct_gpu_energy:
-        table, _ = correct_gpu(table, _runs([f for f in findings if f.kind == _SUMMED]))
-        findings = tuple(finding for finding in findings if finding.kind != _SUMMED)
+        table, _ = correct_gpu(table, runs_of([f for f in findings if f.kind == SUMMED]))
+        findings = tuple(finding for finding in findings if finding.kind != SUMMED)
     parameters = [p.column for model in table.models for p in model.parameters]
     numeric = map(str, table.frame.select_dtypes("number"))
     columns = list(dict.fromkeys([*parameters, PARALLEL, *numeric]))
@@ -78,7 +76,7 @@ def run_strata(
         aside += [SetAside(c, "dropped on request") for c in dropped if c in parameters]
         stratum = Prepared(name, (), [], aside, basis)
         needed = {outcome.column, *given}
-        rows, cells = _choose(stratum, rows, ranks, needed, findings, options, left_out)
+        rows, cells = choose_rows(stratum, rows, ranks, needed, findings, options, left_out)
         if len(rows):
             present = set(zip(rows["repository"].tolist(), rows["model"].tolist(), strict=True))
             members = [model for model in members if (model.repository, model.model) in present]
@@ -87,6 +85,8 @@ def run_strata(
                 for column in sorted(map(str, cells), key=ranks.__getitem__)
             ]
             columns += stratum.roots
+            if count := int(((rows[GPU] - recorded[rows.index]).abs() > 0).sum()):
+                stratum.notes.append(f"GPU energy is mean power × duration in {counted(count)}.")
             set_aside_identities(stratum, _KNOWN)
             fit_in_models(stratum, rows)
             add_effects(stratum, members, rows, outcome)
@@ -113,52 +113,3 @@ def _groups(
             for number, (basis, rows) in enumerate(found, 1):
                 how = f" (energy {number}: {basis and basis.method})" if len(found) > 1 else ""
                 yield label + how, [model for model, _ in group], rows, basis
-
-
-def _choose(
-    stratum: Prepared,
-    rows: pd.DataFrame,
-    ranks: dict[str, int],
-    needed: set[str],
-    findings: Sequence[Finding],
-    options: Options,
-    left_out: list[LeftOutRows],
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The rows to use and their measurements. The others go to `left_out`."""
-    cells = pd.DataFrame({column: _trusted(rows, column) for column in ranks}, index=rows.index)
-    blank = too_blank(cells, _MOST_BLANK, needed)
-    stratum.set_aside += blank
-    cells = cells.drop(columns=[column.name for column in blank])
-    stratum.notes += blank_note(cells)
-    in_use = {"mode", *map(str, cells), *(str(c) for c in rows if str(c).startswith("hyperparam_"))}
-    relevant = [finding for finding in findings if in_use & set(finding.invalidates)]
-    flagged = rows["run_id"].isin(_runs([f for f in relevant if f.kind != _SUMMED]))
-    faults = {"flagged": flagged & options.exclude_flagged, "incomplete": cells.isna().any(axis=1)}
-    kept = pd.Series(True, index=rows.index)
-    for reason, faulty in faults.items():
-        if runs := tuple(map(str, rows["experiment_id"][kept & faulty].tolist())):
-            left_out.append(LeftOutRows(stratum.name, reason, runs))
-        kept &= ~faulty
-    if count := int((flagged & kept).sum()):
-        stratum.warnings.append(
-            f"This includes {counted(count)} that `wattlab audit` flags. "
-            "--exclude-flagged leaves such runs out."
-        )
-    if rows["run_id"][kept].isin(_runs([f for f in relevant if f.kind == _SUMMED])).any():
-        stratum.warnings.append(
-            "The recorded GPU energy is not mean power × duration, which can give false edges and "
-            "effects. --correct-gpu-energy replaces it."
-        )
-    stratum.runs = tuple(map(str, rows["experiment_id"][kept].tolist()))
-    return rows[kept], cells[kept]
-
-
-def _runs(findings: Sequence[Finding]) -> set[str]:
-    return {run_id for finding in findings for run_id in finding.run_ids}
-
-
-def _trusted(rows: pd.DataFrame, column: str) -> "pd.Series[float]":
-    """Blank where it is infinite, or is an energy whose sensor missed part of the run."""
-    values = pd.Series(numbers(rows[column]), index=rows.index)
-    coverage = rows.reindex(columns=[f"{column.removesuffix('_joules')}_coverage"])
-    return values.mask(np.isinf(values) | (coverage < MIN_COVERAGE).any(axis=1))
