@@ -9,14 +9,14 @@ from wattlab.cli.common import JsonFlag, print_json
 
 
 def show(
-    path: Annotated[Path, typer.Argument(help="The folder of a run or a study.")],
+    path: Annotated[Path, typer.Argument(help="The folder of a run, a study or a chat.")],
     as_json: JsonFlag = False,
     rebuild: Annotated[
         bool,
         typer.Option("--rebuild", help="Work a run's summary out again from its readings."),
     ] = False,
 ) -> None:
-    """Summarise a run or a study, finished or not.
+    """Summarise a run, a study or a session of tokens, finished or not.
 
     Example: wattlab show runs/first --json
     """
@@ -24,10 +24,31 @@ def show(
     from wattlab.recording.results import load
     from wattlab.report.run import describe_run
     from wattlab.store.study import is_study
+    from wattlab.tokens.reading import is_session
 
     if is_study(path):
         show_study(path, as_json)
+    elif is_session(path):
+        _show_tokens(path, as_json, rebuild)
     elif as_json:
         print_json(load(path, rebuild=rebuild))
     else:
         print(describe_run(load(path, rebuild=rebuild), full=True))
+
+
+def _show_tokens(path: Path, as_json: bool, rebuild: bool) -> None:
+    """A folder that also holds a run keeps everything that is shown for the run alone."""
+    from wattlab.recording.results import load
+    from wattlab.report.run import describe_run
+    from wattlab.report.tokens import describe_tokens
+    from wattlab.store import layout
+    from wattlab.tokens.reading import load_tokens
+
+    report = load_tokens(path)
+    run = load(path, rebuild=rebuild) if (path / layout.MANIFEST).is_file() else None
+    if as_json:
+        print_json(vars(report) | (vars(run) if run else {}))
+        return
+    if run:
+        print(describe_run(run, full=True), end="\n\n")
+    print(describe_tokens(report, full=True))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -18,9 +19,10 @@ from wattlab.tokens.summary import make_report
 REPORT = "tokens.json"
 TEXT = "tokens.txt"
 JOURNAL = "tokens.jsonl"
-# `tokens.json` is rewritten after every turn up to these sizes, then each time the session doubles.
-SMALL_TURNS = 100
-SMALL_TOKENS = 10_000
+# `tokens.json` is rewritten after each of the first turns. Later it is when the session has
+# doubled, or when this many times the last rewrite's cost has passed.
+FIRST_TURNS = 20
+PAUSE_FACTOR = 1_000
 
 
 class SessionFiles:
@@ -29,6 +31,7 @@ class SessionFiles:
     def __init__(self, folder: Path, session: Session) -> None:
         self._folder, self._session = folder, session
         self._tokens = self._size_saved = 0
+        self._due_s = 0.0
         self._token_lists: list[str] = []
         self._texts: list[str] = [txt.heading(session)]
         try:
@@ -57,10 +60,15 @@ class SessionFiles:
         self._text.write(self._texts[-1].encode())
         self._tokens += len(last.tokens)
         size = self._tokens + len(interactions)
-        small = len(interactions) <= SMALL_TURNS and self._tokens <= SMALL_TOKENS
-        if small or size >= 2 * self._size_saved:
-            self._size_saved = size
+        began_s = time.monotonic()
+        if (
+            len(interactions) <= FIRST_TURNS
+            or size >= 2 * self._size_saved
+            or began_s > self._due_s
+        ):
             self._save(make_report(self._session, interactions, finished=False, energy=False))
+            self._size_saved = size
+            self._due_s = began_s + PAUSE_FACTOR * (time.monotonic() - began_s)
 
     def close(self, report: TokenReport) -> None:
         self._journal.close()

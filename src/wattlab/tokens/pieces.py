@@ -14,6 +14,8 @@ class Pieces:
     def __init__(self, tokenizer: Any, prompt: list[int]) -> None:
         self._tokenizer = tokenizer
         self._ids = prompt[-CONTEXT_TOKENS:]
+        while INCOMPLETE in self._decode():  # half a character would spoil the bytes after it
+            del self._ids[0]
         self._settled = len(self._ids)
         self._shown = self._decode()
 

@@ -34,6 +34,7 @@ class Streamer:
         self._prompts: list[list[int]] = []
         self._steps: list[tuple[int, list[Any]]] = []
         self._live: Pieces | None = None
+        self._returned = False
 
     def put(self, value: Any) -> None:
         ids = value.tolist()  # on a GPU this waits for the step, so the clock is read after it
@@ -50,6 +51,7 @@ class Streamer:
                     self._on_text(text)
 
     def end(self) -> None:
+        self._returned = True
         if self._live and self._on_text and (rest := self._live.rest()):
             self._on_text(rest)
         if self._turn is not None and self._turn is not self._source:
@@ -57,6 +59,8 @@ class Streamer:
 
     def rows(self, whole: Draft) -> list[Draft]:
         """A draft for each row of the batch. The turn calls this as it ends."""
+        if not self._returned and self._turn is not self._source:  # it raised, nobody saw when
+            whole.end_ns = self._steps[-1][0] if self._steps else whole.encoded_ns
         self._turn = None
         # What every row begins with is no padding, though the id may be the same.
         padding = [_leading(prompt, self._pad) for prompt in self._prompts]
@@ -70,7 +74,7 @@ class Streamer:
             raise WattlabError("A turn's streamer serves one `generate()`. Begin another turn.")
         self._turn = self._source if isinstance(self._source, Turn) else self._source()
         self._turn._streamer = self
-        self._prompts, self._steps = prompts, []
+        self._prompts, self._steps, self._returned = prompts, [], False
         self._live = Pieces(self._tokenizer, prompts[0]) if self._on_text else None
 
     def _is_new_prompt(self, ids: list[Any]) -> bool:

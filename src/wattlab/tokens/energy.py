@@ -1,0 +1,159 @@
+"""A session's share of a recording: prefill and decode energy, and the machine's use meanwhile."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from wattlab.recording.blocks import READINGS_WAIT_S
+from wattlab.recording.devices import describe_devices
+from wattlab.recording.estimate import cpu_time_curve
+from wattlab.recording.gpu_stats import combined_stats
+from wattlab.recording.meters import Meter
+from wattlab.recording.parts import Parts, arrange
+from wattlab.recording.span_results import POWER_STEP_S, span_results
+from wattlab.schema.summary import EnergyParts, ProcessStats
+from wattlab.store import layout
+from wattlab.store.marks import Marks
+from wattlab.store.readings import Readings
+from wattlab.store.record import Record, open_record
+from wattlab.timeline.apportion import LONG_STEPS
+from wattlab.timeline.channel import JOB
+from wattlab.timeline.curve import Curve
+from wattlab.timeline.energy import Energy, add, unavailable
+from wattlab.timeline.intervals import Intervals, cover
+from wattlab.timeline.segments import Spans
+from wattlab.timeline.series import Floats, Window
+from wattlab.tokens.draft import first_chunk_size
+from wattlab.tokens.records import Interaction, TokenEnergy
+
+# A counter's value at an instant is known only once it has ticked again.
+TICK_MARGIN_S = 0.25
+SHORT = "shorter than the sensor resolves, so divided by time"
+SHARED = "split evenly between the replies that were generated at once"
+PER_TOKEN = "a mean over many tokens, since no sensor resolves one"
+
+
+def add_energy(turns: Sequence[Interaction]) -> tuple[list[Interaction], TokenEnergy]:
+    """From the last recording that the session ran under. Prompts' tokenising is left out."""
+    folder = next(turn.recording for turn in reversed(turns) if turn.recording and turn.tokens)
+    places = [place for place, turn in enumerate(turns) if turn.recording == folder and turn.tokens]
+    mine = [turns[place] for place in places]
+    start_s = np.array([turn.start_s + turn.encode_time_ms / 1e3 for turn in mine])
+    end_s = start_s + np.array([turn.inference_time_ms / 1e3 for turn in mine])
+    first_s = np.minimum([turn.start_s + (turn.ttft_ms or 0.0) / 1e3 for turn in mine], end_s)
+    window, replies = Window(float(start_s.min()), float(end_s.max())), Intervals(start_s, end_s)
+
+    record = _once_written(Path(folder), window.end_s)
+    readings = Readings(record.host_folder / layout.READINGS)
+    whole = Window(record.host.start_s, record.ending.end_s)
+    cpu_time = cpu_time_curve(readings.series(JOB, "cpu_s"), whole, record.ending.cpu_time_s)
+    devices = describe_devices(record.host, readings, window)
+    inventory, watts = record.host.inventory, record.manifest.watts_per_thread
+    parts = arrange(inventory, devices.counted, cpu_time, watts)
+
+    tokens = sum(turn.total_tokens for turn in mine)
+    later = sum(t.total_tokens - first_chunk_size(t.tokens) for t in mine if t.tpot_ms is not None)
+    prefill, decode = _phases(parts, window, replies, first_s, decodes=later > 0)
+    cards = {device.id: device.gpu_stats for device in devices.summaries if device.gpu_stats}
+    summary = TokenEnergy(
+        interactions=len(mine),
+        tokens=tokens,
+        prefill=prefill,
+        decode=decode,
+        per_token=_per(_together(prefill.total, decode.total if later else None), tokens),
+        per_decode_token=_per(decode.total, later),
+        process=_process(cpu_time, readings, cover(replies), window),
+        gpu_stats=combined_stats(cards, readings, window),
+    )
+    figures = {device: _each(meter, replies) for device, meter in parts.meters.items()}
+    found = list(turns)
+    for row, place in enumerate(places):
+        own = {device: each[row] for device, each in figures.items()}
+        found[place] = replace(turns[place], energy=parts.add_up(own.__getitem__))
+    return found, summary
+
+
+def _once_written(folder: Path, end_s: float) -> Record:
+    record, deadline_s = open_record(folder), time.monotonic() + READINGS_WAIT_S
+    while record.ending.status == "running" and time.monotonic() < deadline_s:
+        written_s = Readings(record.host_folder / layout.READINGS).written_until_s()
+        if written_s > end_s + TICK_MARGIN_S:
+            return open_record(folder)
+        time.sleep(0.05)
+        record = open_record(folder)
+    return record
+
+
+def _phases(
+    parts: Parts, window: Window, replies: Intervals, first_s: Floats, *, decodes: bool
+) -> tuple[EnergyParts, EnergyParts]:
+    """Only this session's spans are divided, so another monitor's tokens are not counted."""
+    spans = [Spans("prefill", None, Intervals(replies.start_s, first_s))]
+    if decodes:
+        spans.append(Spans("decode", None, Intervals(first_s, replies.end_s)))
+    found = span_results(Marks(spans, {group.name: {} for group in spans}), parts, window).spans
+    none = unavailable("no reply came in more than one chunk")
+    decode = found["decode"].own_energy if decodes else EnergyParts(none, none, none, none)
+    return found["prefill"].own_energy, decode
+
+
+def _together(prefill: Energy, decode: Energy | None) -> Energy:
+    if decode is None:
+        return prefill
+    total = add({"prefill": prefill, "decode": decode})
+    return replace(total, coverage=min(prefill.coverage or 0.0, decode.coverage or 0.0))
+
+
+def _per(energy: Energy, tokens: int) -> Energy:
+    if energy.joules is None or not tokens:
+        return unavailable(energy.reason or "there are no tokens")
+    low_j, high_j = (None if j is None else j / tokens for j in (energy.low_j, energy.high_j))
+    mean = replace(energy, joules=energy.joules / tokens, low_j=low_j, high_j=high_j)
+    if energy.method == "estimated":
+        return mean
+    return replace(mean, method="apportioned", reason=PER_TOKEN)
+
+
+def _each(meter: Meter, replies: Intervals) -> list[Energy]:
+    """One meter's energy for each reply, such that overlapping replies add up."""
+    if (curve := meter.curve) is None:
+        return [unavailable(meter.reason or "there are no readings")] * len(replies.start_s)
+    edges_s = np.unique(np.r_[replies.start_s, replies.end_s])
+    first, last = edges_s.searchsorted(replies.start_s), edges_s.searchsorted(replies.end_s)
+    opened, closed = (np.bincount(at, minlength=len(edges_s)) for at in (first, last))
+    sharers = np.cumsum(opened - closed)[:-1]
+
+    def over_replies(steps: Floats) -> Floats:
+        running = np.r_[0.0, np.cumsum(steps)]
+        amounts: Floats = running[last] - running[first]
+        return amounts
+
+    step_s = POWER_STEP_S if meter.method == "integrated" else np.median(np.diff(curve.t_s))
+    figures = []
+    for amount_j, known_s, shared_s, length_s in zip(
+        over_replies(np.diff(curve.at(edges_s)) / np.maximum(sharers, 1)).tolist(),
+        over_replies(np.diff(curve.known_s_at(edges_s))).tolist(),
+        over_replies(np.diff(edges_s) * (sharers > 1)).tolist(),
+        replies.lengths_s.tolist(),
+        strict=True,
+    ):
+        why = SHARED if shared_s else SHORT if length_s < LONG_STEPS * step_s else None
+        weaker = why and meter.method != "estimated"
+        used = replace(meter, method="apportioned", reason=why) if weaker else meter
+        figures.append(used.figure(amount_j, round(known_s / length_s, 6) if length_s else 0.0))
+    return figures
+
+
+def _process(
+    cpu_time: Curve | None, readings: Readings, busy: Intervals, window: Window
+) -> ProcessStats:
+    peak_bytes = readings.series(JOB, "memory_bytes").within(window).highest()
+    if cpu_time is not None:
+        used_s = float((cpu_time.at(busy.end_s) - cpu_time.at(busy.start_s)).sum())
+        known_s = float((cpu_time.known_s_at(busy.end_s) - cpu_time.known_s_at(busy.start_s)).sum())
+        if known_s > 0:
+            return ProcessStats(used_s, 100 * used_s / known_s, peak_bytes)
+    return ProcessStats(memory_peak_bytes=peak_bytes)
