@@ -72,7 +72,7 @@ class TokenMonitor:
         """Start the clock of one prompt and its reply. A `warmup` is timed but not kept."""
         if self._report is not None:
             raise WattlabError("This TokenMonitor is closed. Make another.")
-        recording = sink.current and str(sink.current.host_folder.parents[1])
+        recording = str(sink.current.host_folder.parents[1]) if sink.current else None
         prompt = None if user_input is None else str(user_input)
         turn = Turn(Draft(prompt, warmup, dict(metadata or {}), recording), self._keep, self._sync)
         turn.usage(prompt_tokens=prompt_tokens)

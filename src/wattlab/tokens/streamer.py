@@ -37,7 +37,9 @@ class Streamer:
         self._returned = False
 
     def put(self, value: Any) -> None:
-        ids = value.tolist()  # on a GPU this waits for the step, so the clock is read after it
+        # The ids are on the host, so their step is over. Waiting for the whole device as well
+        # would be wrong: a compiled model has already queued the next step.
+        ids = value.tolist()
         now_ns = monotonic_ns()
         if self._turn is not None and self._is_new_prompt(ids):
             self._turn.end("interrupted")  # the call before this one raised
@@ -101,10 +103,12 @@ class Streamer:
                 for (t_ns, token), text in zip(timed, texts, strict=True)
             ],
         )
+        # An encoder-decoder model gives only its start token here, and embeddings give nothing.
+        asked = self._tokenizer.decode(prompt, skip_special_tokens=True) or None
         if batch or whole.user_input is None:
-            row.user_input = self._tokenizer.decode(prompt, skip_special_tokens=True)
+            row.user_input = asked
         if batch or whole.prompt_tokens is None:
-            row.prompt_tokens = len(prompt) or None
+            row.prompt_tokens = len(prompt) if asked else None
         ended_early = bool(timed) and timed[-1][0] < self._steps[-1][0]
         if ended_early:
             row.finish_reason, row.end_ns = "stop", timed[-1][0]
