@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from wattlab.study.result import StudyResult, load_study
     from wattlab.study.runner import run_study
     from wattlab.timeline.energy import Energy
+    from wattlab.tokens.chat import chat
     from wattlab.tokens.monitor import TokenMonitor
     from wattlab.tokens.reading import load_tokens
     from wattlab.tokens.records import TokenReport
@@ -56,6 +57,7 @@ __all__ = [
     "attach",
     "audit",
     "causal",
+    "chat",
     "compare",
     "doctor",
     "fill_gaps",
@@ -91,6 +93,7 @@ _HOMES = {
     "analyze": "analysis.analyze",
     "attach": "recording.attach",
     "causal": "analysis.causal.discover",
+    "chat": "tokens.chat",
     "compare": "analysis.comparison",
     "audit": "analysis.audit.result",
     "doctor": "recording.doctor",

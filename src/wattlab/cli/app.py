@@ -8,6 +8,7 @@ from wattlab._version import __version__
 from wattlab.cli.analyze import analyze
 from wattlab.cli.audit import audit
 from wattlab.cli.causal import causal
+from wattlab.cli.chat import chat
 from wattlab.cli.compare import compare
 from wattlab.cli.doctor import doctor
 from wattlab.cli.mutate import mutate
@@ -24,6 +25,7 @@ app = typer.Typer(
 )
 # Options after the command's first word are the command's own, with or without `--`.
 app.command(rich_help_panel="Measure", context_settings={"allow_interspersed_args": False})(run)
+app.command(rich_help_panel="Measure")(chat)
 app.command(rich_help_panel="Measure")(doctor)
 app.command(rich_help_panel="Experiment")(study)
 app.command(rich_help_panel="Experiment")(mutate)

@@ -1,0 +1,92 @@
+"""`wattlab chat`"""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from wattlab.cli.common import JsonFlag, print_json
+from wattlab.tokens.chat_options import DEFAULT_MAX_NEW_TOKENS, DEFAULT_TIMEOUT_S, ChatOptions
+
+
+def chat(
+    model: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help="A model's hub name or folder (default: GPT-2), or the server's."
+        ),
+    ] = None,
+    url: Annotated[
+        str | None,
+        typer.Option(
+            "--url",
+            metavar="URL",
+            help="An OpenAI-compatible endpoint. Its key is read from OPENAI_API_KEY.",
+        ),
+    ] = None,
+    prompts: Annotated[
+        list[str] | None,
+        typer.Option("--prompt", "-p", metavar="PROMPT", help="Answer this and end; repeatable."),
+    ] = None,
+    max_new_tokens: Annotated[
+        int, typer.Option(metavar="N", help="The longest reply.")
+    ] = DEFAULT_MAX_NEW_TOKENS,
+    temperature: Annotated[
+        float | None, typer.Option(metavar="T", help="0 is greedy. Default: the model's own.")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(metavar="N", help="Makes sampling repeat.")] = None,
+    device: Annotated[
+        str | None, typer.Option(metavar="NAME", help="As cpu or cuda:1. Default: a GPU, if any.")
+    ] = None,
+    timeout: Annotated[
+        float, typer.Option(metavar="SECONDS", help="How long an endpoint may send no data.")
+    ] = DEFAULT_TIMEOUT_S,
+    output: Annotated[
+        Path | None,
+        typer.Option(
+            "--output", "-o", metavar="DIR", help="Where to save; by default in a new folder here."
+        ),
+    ] = None,
+    no_history: Annotated[
+        bool, typer.Option("--no-history", help="Give the model each prompt alone.")
+    ] = False,
+    no_text: Annotated[
+        bool, typer.Option("--no-text", help="Keep prompts and replies out of the files.")
+    ] = False,
+    as_json: JsonFlag = False,
+) -> None:
+    """Chat with a language model or an endpoint, timing each token.
+
+    Example: wattlab chat -p "The capital of France is" --max-new-tokens 10
+    """
+    from wattlab.cli.chat_loop import Signals, converse
+    from wattlab.report.chat import Transcript, describe_source
+    from wattlab.report.tokens import describe_tokens
+    from wattlab.tokens.chat_session import ChatSession
+
+    options = ChatOptions(
+        model, url, max_new_tokens, temperature, seed, device, timeout, not no_history, not no_text
+    )
+    out, signals = Transcript(sys.stderr if as_json else sys.stdout), Signals()
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+    elif url is None:
+        print("Loading the model…", file=sys.stderr)
+    session = ChatSession(options, output)
+    with signals.held():
+        try:
+            with session:
+                out.say(describe_source(session.source, history=options.history))
+                code = converse(session, prompts or (), out, signals)
+        except KeyboardInterrupt:
+            code = 130
+        report = session.monitor.close()
+        if report.interactions or not code:
+            if as_json:
+                print_json(report)
+            else:
+                out.say(describe_tokens(report))
+            out.say(f"\nSaved tokens.json and tokens.txt in {session.folder}")
+    raise typer.Exit(code)

@@ -1,0 +1,124 @@
+"""The chat's loop: prompts from a terminal, a pipe or options, and what Ctrl-C means where."""
+
+import contextlib
+import io
+import signal
+import sys
+from collections.abc import Iterator, Sequence
+
+from wattlab.errors import WattlabError
+from wattlab.report.chat import Transcript
+from wattlab.report.text import plain
+from wattlab.tokens.chat_options import MAX_PROMPT_CHARACTERS
+from wattlab.tokens.chat_session import ChatSession
+
+PROMPT = "You: "
+
+
+class Signals:
+    """Lets Ctrl-C through only during a reply or a wait for input, so that none spoils a save."""
+
+    def __init__(self) -> None:
+        self._open = False
+        self._ending: int | None = None
+
+    @contextlib.contextmanager
+    def held(self) -> Iterator[None]:
+        numbers = [
+            number
+            for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+            if signal.getsignal(number) != signal.SIG_IGN  # as under nohup
+        ]
+        before = [signal.signal(number, self._handle) for number in numbers]
+        try:
+            yield
+        finally:
+            for number, handler in zip(numbers, before, strict=True):
+                signal.signal(number, handler)
+
+    @contextlib.contextmanager
+    def allowed(self) -> Iterator[None]:
+        if self._ending:
+            sys.exit(128 + self._ending)
+        try:
+            self._open = True
+            yield
+        finally:
+            self._open = False
+
+    def _handle(self, number: int, frame: object) -> None:
+        if number != signal.SIGINT:
+            self._ending = number
+        if self._open:
+            self._open = False
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+
+
+def converse(session: ChatSession, given: Sequence[str], out: Transcript, signals: Signals) -> int:
+    """Answer every prompt, and return the exit code."""
+    typing = not given and sys.stdin is not None and sys.stdin.isatty()
+    prompts = given or (_typed(out, signals) if typing else _piped(signals))
+    code, stopped = 0, False
+    for prompt in prompts:
+        if not given and not prompt.strip():
+            _warn("The line is empty. " + ("Type a prompt, or Ctrl-D." if typing else "Skipped."))
+            continue
+        if not typing:
+            out.say(PROMPT + (prompt if len(prompt) <= 500 else f"{prompt[:500]}…"))
+        known, problem = len(session.monitor.interactions), None
+        try:
+            session.ask(prompt, out.write, signals.allowed)
+        except WattlabError as error:
+            problem, code = str(error), 0 if typing else 2
+        except KeyboardInterrupt:
+            if stopped:
+                raise
+            stopped = not typing  # a script has no Ctrl-D
+            problem = "Reply stopped." + (" Another Ctrl-C ends the chat." if stopped else "")
+        finally:
+            out.end_reply(next(iter(session.monitor.interactions[known:]), None))
+        if problem:
+            _warn(problem)
+    if not (typing or code or session.monitor.interactions):
+        raise WattlabError("No prompt came. Give -p TEXT, or a line of input for each prompt.")
+    return code
+
+
+def _typed(out: Transcript, signals: Signals) -> Iterator[str]:
+    with contextlib.suppress(ImportError):
+        import readline  # noqa: F401 - gives `input` line editing
+    out.say("Ctrl-C stops a reply. Ctrl-D ends the chat.\n")
+    while True:
+        try:
+            with signals.allowed():
+                if out.stream is sys.stdout and sys.stdout.isatty():
+                    line = input(PROMPT)
+                else:
+                    print(PROMPT, end="", file=sys.stderr, flush=True)
+                    line = input()
+        except EOFError:
+            out.say("\n")
+            return
+        except KeyboardInterrupt:
+            out.say("\nCtrl-D ends the chat.")
+        else:
+            yield line
+
+
+def _piped(signals: Signals) -> Iterator[str]:
+    if sys.stdin is None:
+        return
+    if isinstance(sys.stdin, io.TextIOWrapper):  # a line that is not UTF-8 costs only itself
+        sys.stdin.reconfigure(encoding="utf-8-sig", errors="surrogateescape", newline=None)
+    while True:
+        with signals.allowed():
+            line = sys.stdin.readline(MAX_PROMPT_CHARACTERS + 1)
+        if not line:
+            return
+        yield line.removesuffix("\n")
+        if len(line.removesuffix("\n")) > MAX_PROMPT_CHARACTERS:  # the rest of it is no prompt
+            return
+
+
+def _warn(message: str) -> None:
+    print(f"wattlab: {plain(message)}", file=sys.stderr, flush=True)
