@@ -100,7 +100,7 @@ def _rows(lab: Lab, size: Size, problems: list[Problem], peer: list[dict]) -> It
         yield Row("AUROC on DiBS's graphs", _described(areas[: len(peer)]), theirs)
     else:
         yield Row(f"{what}: CPU time", seconds(ours_s), f"DiBS not run within {BUDGET_VARIABLE}")
-    yield Row(f"AUROC on all {len(problems)}", _described(areas), target=target)
+    yield Row(f"AUROC on every graph (n = {len(areas)})", _described(areas), target=target)
 
     # Generated variables grow in variance down the graph, which gives their order away.
     paths = [_saved(lab, sides.standardised(np.load(problem.path))) for problem in problems]

@@ -78,7 +78,7 @@ def dibs_edges(
 
 def summarise(runs: Bools, allowed: Bools) -> DibsResult:
     """`runs` holds each seed's particles."""
-    acyclic = ~np.linalg.matrix_power(runs, len(allowed)).any(axis=(2, 3))
+    acyclic = np.asarray(~np.linalg.matrix_power(runs, len(allowed)).any(axis=(2, 3)))
     if not acyclic.any():
         raise WattlabError("Every DiBS particle ended with a cycle. Give it more steps.")
     shares = np.array(
