@@ -207,3 +207,16 @@ def test_a_name_in_a_file_is_only_a_name(tmp_path):
     (term,) = json.loads(done.stdout)["models"][0]["terms"]
     assert (term["term"], term["estimate"]) == (name, pytest.approx(1))
     assert not (tmp_path / "ran").exists()
+
+
+def test_attempts_at_one_run_are_not_counted_as_runs():
+    table = sample()
+    table.frame.loc[:1, ["experiment_id", "status", "training_success"]] = ["s-3", "failed", False]
+    assert any(
+        line.endswith("2 attempts failed: s-3 (×2)") for line in effects_lines(analyze(table))
+    )
+
+
+def test_a_source_that_could_not_be_read_is_named():
+    notes = (Note("damaged_file", "Cannot read runs/7."), Note("reading", "Read as GBK."))
+    assert analyze(replace(sample(), notes=notes)).warnings == ("Cannot read runs/7.",)

@@ -9,8 +9,10 @@ from study_samples import EPOCHS, energy_parts, make_attempt, make_attempts, mak
 from wattlab import run_command
 from wattlab.analysis.comparison import compare
 from wattlab.analysis.differences import margin
+from wattlab.formats.sources import read_sources
 from wattlab.formats.study_table import study_table
 from wattlab.report.comparison import describe_comparison
+from wattlab.schema.table import Note
 from wattlab.study.design import plan
 
 
@@ -70,4 +72,31 @@ def test_the_command_compares_folders_of_real_runs(wattlab, tmp_path):
             run_command(["sleep", sleep_s], tmp_path / side / str(n), quiet=True)
     time = json.loads(wattlab("compare", "a", "b", "--json").stdout)["differences"][0]
     assert (time["n_a"], time["low"] < time["change"], time["b"] > 0.6) == (2, True, True)
-    assert "cannot be told from chance" in wattlab("compare", "a/0", "b/0").stdout
+    single = compare(*(read_sources(tmp_path / side / "0") for side in "ab"))
+    assert "cannot be told from chance" in describe_comparison(single, "a", "b")
+    mixed = compare(read_sources(tmp_path), read_sources(tmp_path / "b"))
+    assert "A holds runs of 2 different commands, which count as repeats." in mixed.warnings
+
+
+def test_totals_are_not_compared_when_their_cpu_parts_differ_in_scope():
+    a = repeats(100, 101, 102)
+    sides = [
+        replace(a, frame=a.frame.assign(energy_total_scope="device", energy_cpu_total_scope=scope))
+        for scope in ("job", "package")
+    ]
+    assert total(*sides).change is None
+    assert total(sides[0], sides[0]).change == 0
+
+
+def test_it_passes_on_what_the_reader_and_the_audit_doubt():
+    a = repeats(100, 101, 102)
+    note = Note("damaged_file", "Torn.", (a.frame["run_id"][0],), ("energy_total_joules",))
+    warnings = compare(replace(a, notes=(note,)), repeats(110, 111, 112)).warnings
+    assert warnings == ("A: Torn.", "`wattlab audit` doubts 1 run of A: damaged_file.")
+
+
+def test_recorded_against_integrated_gpu_energy_gets_a_warning():
+    a = repeats(100, 101, 102)
+    methods = ("recorded", "integrated")
+    sides = [replace(a, frame=a.frame.assign(energy_gpu_total_method=m)) for m in methods]
+    assert any("sum their samples" in warning for warning in compare(*sides).warnings)

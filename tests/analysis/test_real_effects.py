@@ -11,7 +11,7 @@ from wattlab.schema.table import RunTable
 BUGS = "bug-localization-by-dnn-and-rvsm"
 
 
-@pytest.fixture
+@pytest.fixture(scope="module")
 def table(outside_data):
     folder = outside_data / "energy-study"
     return read_sources([folder / "raw_data.csv"], folder / "models_config.json")
@@ -46,8 +46,9 @@ def test_without_flagged_runs_energy_follows_the_epochs(table):
 
 
 def test_it_warns_that_summed_energy_made_a_parallel_effect(table):
+    table = RunTable(table.frame[table.frame["repository"] == BUGS], table.models)
     effects = analyze(table)
-    assert sum(fit.n for fit in effects.models) == 810
+    assert sum(fit.n for fit in effects.models) == 140
     warnings = [line for line in effects_lines(effects) if line.startswith(f"Warning: {BUGS}")]
     assert any("(--correct-gpu-energy):" in w and "running in parallel" in w for w in warnings)
     corrected = analyze(table, exclude_flagged=True, correct_gpu_energy=True)
@@ -58,3 +59,21 @@ def test_it_warns_that_summed_energy_made_a_parallel_effect(table):
 def test_every_usable_run_informs_the_pooled_fit(table):
     (fit,) = analyze(table, by="all").models
     assert (fit.n, len(fit.pooled)) == (810, 11)
+
+
+def test_correcting_joins_folders_and_table_and_keeps_short_runs(outside_data):
+    folder = outside_data / "energy-study"
+    both = read_sources(
+        [folder / "raw_data.csv", folder / "results"], folder / "models_config.json"
+    )
+    rows = both.frame[both.frame["model"].eq("mnist_ff") | both.frame["repository"].eq(BUGS)]
+    merged = RunTable(rows, both.models)
+    apart = analyze(merged)
+    assert sorted(fit.n for fit in apart.models) == [2, 85, 138]
+    text = "\n".join(effects_lines(apart))
+    assert "(2 integrated). --correct-gpu-energy joins them." in text
+    assert (text.count("What drives"), text.count("Seeds count as noise")) == (2, 1)
+    assert "very different ranges of batch_size" in text  # 10,000 ran solo only
+    joined = analyze(merged, correct_gpu_energy=True)
+    assert sorted(fit.n for fit in joined.models) == [89, 140]
+    assert not any("no longer" in warning for warning in apart.warnings + joined.warnings)

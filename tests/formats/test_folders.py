@@ -149,7 +149,11 @@ def test_our_own_runs_keep_their_labels(tmp_path, wattlab):
     assert list(frame["config_id"].duplicated()) == [False, True, False]
     (tmp_path / "runs/c/summary.json").unlink()
     table = read_sources(tmp_path / "runs")
-    assert len(table.frame) == 2
+    assert list(table.frame["status"]) == list(frame["status"])
+    assert table.frame[["run_id", "config_id", "timestamp"]].equals(
+        frame[["run_id", "config_id", "timestamp"]]
+    )
+    assert list(table.frame["energy_total_joules"].isna()) == [False, False, True]
     assert "--rebuild" in table.notes[0].message
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator, Sequence
 
 from wattlab.analysis.audit.findings import Finding, find_faults
+from wattlab.analysis.audit.recorded import source_warnings
 from wattlab.analysis.effects import Usable, estimate_effects, input_columns, usable_runs
 from wattlab.analysis.phrases import counted
 from wattlab.analysis.question import By, Goal, Question, read_goal, read_question
@@ -16,6 +17,8 @@ from wattlab.schema.table import RunTable
 
 # Such runs are corrected, not dropped: the fault touches every run that the tool recorded.
 _SUMMED = "summed_gpu_energy"
+# Low coverage leaves a run out by itself, unless correcting has made up for it.
+_NO_FLAG = (_SUMMED, "low_coverage")
 _EXCLUDING = ("without the flagged runs (--exclude-flagged)", "with the flagged runs left in")
 _CORRECTING = (
     "with GPU energy corrected to mean power × duration (--correct-gpu-energy)",
@@ -85,12 +88,12 @@ def analyze(
         trade_offs=tuple(_trade_offs(usable, question, goal, findings, flagged, exclude_flagged)),
         flagged=sum(int(rows["run_id"].isin(flagged).sum()) for _, rows in usable),
         corrected=corrected if correct_gpu_energy else 0,
-        warnings=tuple(warnings),
+        warnings=(*warnings, *source_warnings(table)),
     )
 
 
 def _invalid(findings: Sequence[Finding], columns: Collection[str]) -> set[str]:
-    relevant = (f for f in findings if f.kind != _SUMMED and set(f.invalidates) & set(columns))
+    relevant = (f for f in findings if f.kind not in _NO_FLAG and {*f.invalidates} & {*columns})
     return {run_id for finding in relevant for run_id in finding.run_ids}
 
 

@@ -1,14 +1,14 @@
 """B against A: two runs, two sets of repeats, or two studies of the same configurations."""
 
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from wattlab.analysis.comparison_doubts import comparison_warnings
 from wattlab.analysis.differences import CONFIDENCE, margin
-from wattlab.analysis.selection import MIN_COVERAGE
+from wattlab.analysis.selection import MIN_COVERAGE, is_duplicate, ran_alone
 from wattlab.errors import WattlabError
 from wattlab.schema.table import METRIC_PREFIX, RunTable
 
@@ -50,7 +50,7 @@ class Comparison:
 def compare(a: RunTable, b: RunTable) -> Comparison:
     """Time, energy and metrics of `b` against `a`. Failed runs are left out, and counted."""
     sides = {"A": _usable(a, "A"), "B": _usable(b, "B")}
-    warnings = list(_warnings(a, b, sides["A"], sides["B"]))
+    warnings = list(comparison_warnings((a, b), list(sides.values())))
     keys = _keys(a, b, *sides.values())
     cells_a, cells_b = (_cells(rows, keys) for rows in sides.values())
     shared = [key for key in cells_a if key in cells_b]
@@ -75,24 +75,10 @@ def compare(a: RunTable, b: RunTable) -> Comparison:
 
 def _usable(table: RunTable, side: str) -> pd.DataFrame:
     frame = table.frame
-    rows = frame[frame["training_success"] & frame["duplicate_of"].isna()]
+    rows = frame[frame["training_success"] & ~is_duplicate(frame) & ~ran_alone(frame)]
     if rows.empty:
         raise WattlabError(f"{side} has no run that succeeded, so there is nothing to compare.")
     return rows
-
-
-def _warnings(a: RunTable, b: RunTable, *usable: pd.DataFrame) -> Iterator[str]:
-    for side, table, rows in zip("AB", (a, b), usable, strict=True):
-        if lost := len(table.frame) - len(rows):
-            yield f"{lost} of {side}'s {len(table.frame)} runs failed or are duplicates."
-    for column, what in (("host", "machine"), ("mode", "mode"), ("background", "background")):
-        ours, theirs = (sorted(set(rows[column].dropna())) for rows in usable)
-        if ours and theirs and ours != theirs:
-            yield f"The {what} differs: {', '.join(ours)} against {', '.join(theirs)}."
-    if any((rows["mode"] == "parallel").any() for rows in usable):
-        yield "Measured energy of a parallel run includes its background."
-    if set(usable[0]["run_id"]) & set(usable[1]["run_id"]):
-        yield "Some runs are on both sides."
 
 
 def _keys(a: RunTable, b: RunTable, *usable: pd.DataFrame) -> list[str]:
@@ -168,12 +154,19 @@ def _bases(groups: list[pd.DataFrame], column: str) -> dict[str, object]:
     parts = {"CPU": "energy_cpu_total", "DRAM": "energy_cpu_ram", "GPU": "energy_gpu_total"}
     if name != "energy_total":
         parts = {k: v for k, v in parts.items() if ("gpu" in v) == ("gpu" in name)}
+    # A total's scope is its widest part's, which would hide a CPU figure for the job alone.
+    alone = (rows["energy_cpu_total_scope"] == "job") & (rows[f"{name}_scope"] != "job")
     facts = pd.DataFrame({part: rows[f"{source}_joules"].notna() for part, source in parts.items()})
+    if "CPU" in facts:
+        facts.insert(0, "the job's CPU", facts["CPU"] & alone)
+        facts["CPU"] &= ~alone
     labels = rows[[f"{name}_method", f"{name}_scope", "watts_per_thread"]]
     found: dict[str, object] = {}
     for *present, method, scope, watts in facts.join(labels).drop_duplicates().to_numpy():
         estimated = method == "estimated"
         how = f"{method} at {watts:g} W per thread" if estimated and pd.notna(watts) else method
-        covers = "+".join(part for part, there in zip(parts, present, strict=True) if there)
+        covers = "+".join(
+            part for part, there in zip(map(str, facts), present, strict=True) if there
+        )
         found[f"{how}; {scope}; {covers}"] = (estimated and how, str(scope), covers)
     return found

@@ -7,7 +7,7 @@ from scipy.special import stdtrit
 
 from wattlab.timeline.series import Floats
 
-CONFIDENCE = 0.95
+CONFIDENCE = 0.95  # of every interval in an analysis
 
 
 def margin(a: Sequence[Floats], b: Sequence[Floats]) -> float | None:

@@ -8,11 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from wattlab.analysis.differences import CONFIDENCE
 from wattlab.analysis.selection import MIN_COVERAGE
 from wattlab.schema.table import ENERGY_PARTS, RunTable
 from wattlab.timeline.series import Floats
-
-CONFIDENCE = 0.95
 
 # Parallel runs are summarised apart where they differ in any of these.
 _GROUP = ["repository", "model", "background", "host", "watts_per_thread", "energy_total_missing"]

@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import stats
 
+from wattlab.analysis.differences import CONFIDENCE as CONFIDENCE
+
 Floats = NDArray[np.float64]
 # Why a coefficient has no estimate: its column is a mix of the others, or its error would
 # have to be judged from a single cluster.
@@ -20,7 +22,6 @@ Obstacle = Literal["confounded", "one_cluster"]
 
 Covariance = Literal["cr2", "hc3"]
 
-CONFIDENCE = 0.95
 _TOLERANCE = 1e-8
 
 

@@ -3,11 +3,12 @@
 from collections.abc import Collection
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from wattlab.analysis.outcome import DURATION
-from wattlab.analysis.selection import numbers
-from wattlab.schema.table import RunTable
+from wattlab.analysis.selection import MIN_COVERAGE, numbers
+from wattlab.schema.table import ENERGIES, RECORDED, RunTable
 
 GPU = "energy_gpu_total_joules"
 
@@ -15,14 +16,21 @@ GPU = "energy_gpu_total_joules"
 def correct_gpu(table: RunTable, summed: Collection[str]) -> tuple[RunTable, int]:
     """Mean power × duration, for `summed` runs and all whose GPU energy is only as recorded.
 
-    A figure that wattlab worked out from readings has a coverage, and stays.
+    A figure integrated from readings stays, unless another tool's log misses much of the run.
+    Corrected and integrated figures may then share a fit, so they get one label: the weaker.
     """
     frame = table.frame.copy()
     joules = frame["energy_gpu_avg_watts"] * frame[DURATION]
-    doubtful = frame["energy_gpu_total_coverage"].isna() | frame["run_id"].isin(summed)
+    coverage = frame["energy_gpu_total_coverage"]
+    logged = frame["host"].isna() & (frame["energy_gpu_total_method"] == "integrated")
+    doubtful = coverage.isna() | frame["run_id"].isin(summed) | (logged & (coverage < MIN_COVERAGE))
     rows = doubtful & (joules > 0) & frame[GPU].notna()
     frame.loc[rows, "energy_total_joules"] += (joules - frame[GPU])[rows]
     frame.loc[rows, GPU] = joules[rows]
+    frame.loc[rows, ["energy_gpu_total_coverage", "energy_total_coverage"]] = np.nan
+    if (frame["energy_gpu_total_method"][rows] == RECORDED).any():
+        for column in (f"{name}_method" for name in ENERGIES):
+            frame.loc[logged & frame[column].isin(["counter", "integrated"]), column] = RECORDED
     return replace(table, frame=frame), int(rows.sum())
 
 

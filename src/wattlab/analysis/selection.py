@@ -38,6 +38,8 @@ class Basis:
     """The method of each part that has a value, such as `cpu` and `gpu`."""
     missing: str | None
     watts_per_thread: float | None
+    cpu_scope: str | None = None
+    """It can be narrower than `scope`, which is the widest of the parts'."""
 
     @property
     def estimated(self) -> bool:
@@ -62,13 +64,13 @@ def select(
     coverage = rows.reindex(columns=[f"{name}_coverage" for name in outcome.energies])
     inputs = rows.reindex(columns=list(needed))
     faults: dict[str, Any] = {
-        "duplicate": rows.reindex(columns=["duplicate_of"]).notna().any(axis=1),
+        "duplicate": is_duplicate(rows),
         "timed_out": rows["status"] == "timed_out",
         "interrupted": rows["status"] == "interrupted",
         "failed": ~rows["training_success"],
         "no_energy" if outcome.is_energy else "no_outcome": ~valid,
         "low_coverage": (coverage < MIN_COVERAGE).any(axis=1),
-        "bad_background": rows["background_status"].isin(["crashed", "idle"]),
+        "bad_background": ran_alone(rows),
         "flagged": rows["run_id"].isin(flagged),
         "no_parameter": (inputs.isna() | inputs.isin([np.inf, -np.inf])).any(axis=1),
     }
@@ -79,6 +81,15 @@ def select(
             left_out.append(LeftOut(model.repository, model.model, reason, runs))
         usable &= ~faulty
     return rows[usable], left_out
+
+
+def is_duplicate(rows: pd.DataFrame) -> "pd.Series[bool]":
+    return rows.reindex(columns=["duplicate_of"]).notna().any(axis=1)
+
+
+def ran_alone(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """Parallel in name only."""
+    return rows["background_status"].isin(["crashed", "idle"])
 
 
 def numbers(column: pd.Series) -> Floats:
@@ -109,5 +120,6 @@ def strata(
             parts={part: m for part, m in methods.items() if m and m != "unavailable"},
             missing=first.get("energy_total_missing"),
             watts_per_thread=first.get("watts_per_thread"),
+            cpu_scope=first.get("energy_cpu_total_scope"),
         )
         yield basis, group

@@ -6,6 +6,7 @@ from wattlab.analysis.outcome import Transform
 from wattlab.analysis.phrases import amount, change, fit_name
 from wattlab.analysis.regression import CONFIDENCE
 from wattlab.analysis.results import ModelEffects, Term
+from wattlab.analysis.selection import Basis
 
 # On the log scale. Precise fits notice shifts that no decision would turn on.
 _NEGLIGIBLE = 0.02
@@ -16,8 +17,7 @@ def changed_conclusions(
 ) -> Iterator[str]:
     """A warning for each fit whose conclusions differ in `others`."""
     for fit in fits:
-        same = (o for o in others if (o.repository, o.basis) == (fit.repository, fit.basis))
-        other = next((o for o in same if o.model == fit.model), None)
+        other = _counterpart(fit, others)
         theirs = {term.term: term for term in other.terms} if other else {}
         changes = []
         for term in fit.terms:
@@ -29,6 +29,19 @@ def changed_conclusions(
                 changes.append(f"{text} goes from {now} to {amount(then, step, transform)}")
         if changes:
             yield f"{fit_name(fit)}: conclusions change {how}: {'; '.join(changes)}."
+
+
+def _counterpart(fit: ModelEffects, others: Sequence[ModelEffects]) -> ModelEffects | None:
+    """Correcting can join a fit of integrated energy to a larger one of recorded energy."""
+    own = [o for o in others if (o.repository, o.model) == (fit.repository, fit.model)]
+    alike = [o for o in own if _covers(o.basis) == _covers(fit.basis)]
+    return max(alike, key=lambda o: (o.basis == fit.basis and bool(o.terms), o.n), default=None)
+
+
+def _covers(basis: Basis | None) -> object:
+    if basis is None or basis.estimated:
+        return basis
+    return basis.scope, basis.cpu_scope, basis.missing
 
 
 def is_clear(term: Term) -> bool:

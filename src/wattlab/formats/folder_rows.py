@@ -1,6 +1,5 @@
-"""One run's folder as a row of the run table: another tool's, a bare `energy/`, or our own."""
+"""One run's folder as a row of the run table: an `experiment.json`, or a bare `energy/`."""
 
-import hashlib
 import math
 import re
 from collections.abc import Collection
@@ -11,19 +10,15 @@ from wattlab.formats.energy_files import EnergyFiles, read_energy_files
 from wattlab.formats.experiment_cells import Row, experiment_cells
 from wattlab.formats.parallel_cells import energy_cells
 from wattlab.formats.study_table import part_cells
-from wattlab.formats.summary_csv import ENERGY_KEYS
-from wattlab.schema.record import RUN_FORMAT
-from wattlab.schema.summary import EnergyParts, Summary
-from wattlab.schema.table import GPU_RECORDED, METRIC_PREFIX, RECORDED, Note
+from wattlab.schema.summary import EnergyParts
+from wattlab.schema.table import GPU_RECORDED, RECORDED, Note
 from wattlab.store import layout
-from wattlab.store.documents import read_document
 from wattlab.timeline.energy import Energy, add, unavailable
 
 UNKNOWN = "unknown"
 
 _NONE = unavailable("not recorded")
 _BARE_ID = re.compile(r"(?:(\d{8}_\d{6})_)?(.*?)(?:_\d{3,})?(_parallel)?", re.DOTALL)
-_INTERPRETER = re.compile(r"python[\d.]*|(ba|z)?sh|env|uv|run|torchrun|accelerate|launch|-.*")
 
 
 def experiment_row(path: Path, energy_folder: Path) -> tuple[Row, list[Note]]:
@@ -61,39 +56,6 @@ def bare_row(folder: Path, models: Collection[tuple[str, str]]) -> tuple[Row, li
         "status": UNKNOWN,
     }
     return row, _add_files(row, files, folder)
-
-
-def record_row(folder: Path) -> Row:
-    """A `wattlab run`. Runs of the same command in the same place share a configuration."""
-    summary = read_document(folder / layout.SUMMARY, Summary, RUN_FORMAT)
-    words = [Path(word).name if word[:1] != "-" else word for word in summary.command]
-    programs = [word for word in words if not _INTERPRETER.fullmatch(word)]
-    script = next((word for word in programs if word.endswith((".py", ".sh"))), None)
-    plain = next((word for word in programs if re.fullmatch(r"[\w.-]+", word)), None)
-    return {
-        "experiment_id": folder.absolute().name,
-        "run_id": summary.run_id,
-        "config_id": hashlib.sha256(ascii((summary.cwd, summary.command)).encode()).hexdigest()[
-            :16
-        ],
-        "host": summary.hosts[0].machine.name if summary.hosts else None,
-        "timestamp": summary.started_at,
-        "repository": Path(summary.cwd or "").name or UNKNOWN,
-        "model": script or plain or (words[0] if words else UNKNOWN),
-        "mode": "solo",
-        "training_success": summary.status == "completed",
-        "status": summary.status,
-        "exit_code": summary.exit_code,
-        "duration_seconds": summary.duration_s,
-        "cpu_time_seconds": summary.process.cpu_time_s,
-        "watts_per_thread": summary.watts_per_thread,
-        **{METRIC_PREFIX + name: value for name, value in summary.metrics.items()},
-        **{column: getattr(summary.gpu_stats, key, None) for column, key in ENERGY_KEYS.items()},
-        **part_cells(summary.energy),
-        **energy_cells(
-            {"energy_machine": summary.energy.total, "energy_foreground": summary.job_share.total}
-        ),
-    }
 
 
 def _add_files(row: Row, files: EnergyFiles, folder: Path) -> list[Note]:

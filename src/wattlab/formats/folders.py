@@ -11,8 +11,9 @@ from wattlab.errors import WattlabError
 from wattlab.formats.complete_table import complete_table
 from wattlab.formats.energy_files import ENERGY_FILES
 from wattlab.formats.experiment_cells import Row
-from wattlab.formats.folder_rows import UNKNOWN, bare_row, experiment_row, record_row
+from wattlab.formats.folder_rows import UNKNOWN, bare_row, experiment_row
 from wattlab.formats.merge import Evidence, Source
+from wattlab.formats.record_rows import record_row, unsummarised_row
 from wattlab.formats.study_table import study_table
 from wattlab.schema.table import ModelInfo, Note, RunTable
 from wattlab.store import layout
@@ -152,4 +153,7 @@ def _own_row(folder: Path, names: Collection[str], notes: list[Note]) -> Row | N
     except WattlabError as error:
         fix = f"Once the run has ended, `wattlab show {folder} --rebuild` writes its summary."
         notes.append(Note("damaged_file", f"{error} {fix}"))
+    try:
+        return unsummarised_row(folder)
+    except WattlabError:
         return None

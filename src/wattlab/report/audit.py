@@ -104,6 +104,8 @@ def _support(audit: Audit) -> Iterator[str]:
         verdict = "weakly" if group.more_runs else "yes"
         if blocked or not group.sound:
             verdict = f"not of {some(blocked, 3)}" if changes else "no"
+        elif not changes and not any(s.terms for s in group.support):
+            verdict = "no parameter to fit"
         rows.append(
             [
                 _name(group),

@@ -1,6 +1,7 @@
 """Effects in plain words: the report of `analyze`, and the end of a study's."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from wattlab.analysis.design_matrix import MODE_CODING
 from wattlab.analysis.outcome import Outcome
@@ -11,6 +12,7 @@ from wattlab.analysis.sensitivity import is_clear
 from wattlab.report.fit_notes import fit_notes
 from wattlab.report.text import console, plain
 from wattlab.report.trade_offs import trade_off_lines
+from wattlab.schema.table import RECORDED
 
 _LEFT_OUT = {
     "duplicate": "listed a second time",
@@ -28,26 +30,47 @@ _LEFT_OUT = {
 
 def print_effects(effects: Effects) -> None:
     out = console()
-    used = sum(fit.n for fit in effects.models)
-    for line in [f"{used} of {counted(effects.rows, 'row')} used.", *effects_lines(effects)]:
+    for line in [_headline(effects), *effects_lines(effects)]:
         out.print(plain(line), style="bold" if line.startswith(("What drives", "Warn")) else None)
+
+
+def _headline(effects: Effects) -> str:
+    text = f"{sum(fit.n for fit in effects.models)} of {counted(effects.rows, 'row')} used."
+    if blank := sum(len(g.runs) for g in effects.left_out if g.reason == "no_parameter"):
+        text += f" Blank parameters cost {blank}: give their defaults with -c."
+    if effects.flagged:
+        text += f" The audit flags {effects.flagged} of those used: read the warnings at the end."
+    return text
 
 
 def effects_lines(effects: Effects) -> list[str]:
     outcome, lines = Outcome(effects.outcome, effects.transform), []
     fits = Counter(map(fit_name, effects.models))
-    for fit in effects.models:
-        lines += ["", *_fit_lines(fit, outcome)]
+    fitted = {fit_name(fit) for fit in effects.models if fit.terms}
+    shown = [fit for fit in effects.models if fit.terms or fit_name(fit) not in fitted]
+    notes = [list(fit_notes(fit)) for fit in shown]
+    common = [n for n in notes[0] if all(n in own for own in notes)] if len(shown) > 1 else []
+    for fit, own in zip(shown, notes, strict=True):
+        lines += ["", *_fit_lines(fit, outcome), *(f"  {n}" for n in own if n not in common)]
         if fits[fit_name(fit)] > 1:
-            lines.append(
-                "  Fitted apart from its other runs, whose energy was obtained differently."
-            )
+            lines.append(f"  {_apart(fit, effects.models)}")
+    if common:
+        lines += ["", "In every fit:", *(f"  {note}" for note in common)]
     lines += trade_off_lines(effects.trade_offs, outcome)
     if effects.left_out:
         lines += ["", *map(_left_out, effects.left_out)]
     if not effects.models:
         lines += ["", "No run is usable, so there are no effects to estimate."]
     return lines + [line for text in _closing(effects) for line in ("", text)]
+
+
+def _apart(fit: ModelEffects, fits: Sequence[ModelEffects]) -> str:
+    others = [other for other in fits if other is not fit and fit_name(other) == fit_name(fit)]
+    ways = (f"{o.n} {o.basis.method}" for o in others if o.basis)
+    text = "Fitted apart from its other runs, whose energy was obtained differently"
+    gpu = {one.basis.parts.get("gpu") for one in (fit, *others) if one.basis}
+    joins = " --correct-gpu-energy joins them." if {RECORDED, "integrated"} <= gpu else ""
+    return f"{text} ({', '.join(ways)}).{joins}"
 
 
 def _closing(effects: Effects) -> list[str]:
@@ -90,7 +113,7 @@ def _fit_lines(fit: ModelEffects, outcome: Outcome) -> list[str]:
     lines += [f"  Cannot estimate {', '.join(terms)}: {why}." for why, terms in reasons.items()]
     if not fit.terms and not fit.not_estimated:
         lines.append("  It has no parameter to estimate an effect for.")
-    return [line for line in lines if line] + [f"  {note}" for note in fit_notes(fit)]
+    return [line for line in lines if line]
 
 
 def _verdict(term: Term, step: float, tested: int) -> str:
@@ -116,6 +139,10 @@ def _parallel(fit: ModelEffects) -> str:
 
 
 def _left_out(group: LeftOut) -> str:
-    count, name = len(group.runs), model_name(group.repository, group.model)
-    shown = ", ".join(group.runs[:3]) + (", …" if count > 3 else "")
-    return f"Left out of {name}: {counted(count)} {_LEFT_OUT[group.reason]}: {shown}"
+    """Attempts at one run share its id, and so do different runs in some tools' tables."""
+    name = model_name(group.repository, group.model)
+    ids = [run if n == 1 else f"{run} (×{n})" for run, n in Counter(group.runs).items()]
+    shared = "attempt" if group.reason in ("failed", "timed_out", "interrupted") else "row"
+    count = counted(len(group.runs), "run" if len(ids) == len(group.runs) else shared)
+    shown = ", ".join(ids[:3]) + (", …" if len(ids) > 3 else "")
+    return f"Left out of {name}: {count} {_LEFT_OUT[group.reason]}: {shown}"

@@ -1,5 +1,6 @@
 """What a reader must know about the runs behind a fit."""
 
+import math
 from collections.abc import Iterator
 
 from wattlab.analysis.phrases import counted
@@ -13,6 +14,7 @@ def fit_notes(fit: ModelEffects) -> Iterator[str]:
             "Parameters' effects are those in solo mode. That of running in parallel is at their "
             "defaults, or mid-range without one."
         )
+    yield from _unlike_ranges(fit)
     if fit.pooled:
         yield f"Averaged over models, with a fixed effect each: {', '.join(fit.pooled)}."
     if len(fit.hosts) > 1:
@@ -32,9 +34,25 @@ def fit_notes(fit: ModelEffects) -> Iterator[str]:
         yield from _basis_notes(fit.basis)
 
 
+def _unlike_ranges(fit: ModelEffects) -> Iterator[str]:
+    """Lines through different stretches of one curve differ in slope, whatever the mode does."""
+    mains = {t.term: t.coding.observed for t in fit.terms if not t.coding.in_parallel}
+    for term in (t for t in fit.terms if t.coding.in_parallel and not t.low <= 0 <= t.high):
+        whole, part = mains.get(term.term.removesuffix(":parallel")), term.coding.observed
+        if whole and part:
+            scale = math.log if term.coding.kind == "elasticity" else float
+            if scale(whole[1]) - scale(whole[0]) > 3 * (scale(part[1]) - scale(part[0])):
+                yield (
+                    f"The modes ran very different ranges of {term.coding.parameter}, so its "
+                    "different effect in parallel may only be a curve. Run the same values in both."
+                )
+
+
 def _basis_notes(basis: Basis) -> Iterator[str]:
     parts = " + ".join(f"{part.upper()} ({method})" for part, method in basis.parts.items())
     lacking = f"; not included: {basis.missing}" if basis.missing else ""
+    if basis.cpu_scope == "job" and basis.scope != "job":
+        lacking = f", but the CPU's is the job's share{lacking}"
     what = parts or f"of the method {basis.method or 'unknown'}"
     yield f"Energy here is {what}, scope {basis.scope or 'unknown'}{lacking}."
     if basis.estimated and basis.watts_per_thread:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
-from wattlab.analysis.parallel import CONFIDENCE, ParallelSummary, Ratio
+from wattlab.analysis.differences import CONFIDENCE
+from wattlab.analysis.parallel import ParallelSummary, Ratio
 from wattlab.report.text import columns, joules, seconds
 
 _LEFT_OUT = {

@@ -55,7 +55,7 @@ def gpu_energy(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Find
         )
         advice = (
             "A ratio that differs between modes makes a false parallel effect. Read the runs' "
-            "energy folders instead, or let `wattlab analyze` use mean power × duration."
+            "energy folders instead, or use `wattlab analyze --correct-gpu-energy`."
         )
         yield finding("summed_gpu_energy", rows.loc[summed], message, advice)
     if strays:

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from wattlab.analysis.phrases import counted as counted
+from wattlab.analysis.phrases import model_name
 from wattlab.analysis.regression import Floats
+from wattlab.analysis.selection import is_duplicate
 from wattlab.schema.table import ENERGIES, SHARED_ENERGIES, ModelInfo, RunTable
 
 CAUSES = ("duplicate", "failed", "no_energy")
@@ -45,7 +48,7 @@ def prepare(table: RunTable) -> pd.DataFrame:
     moments = pd.to_datetime(frame["timestamp"], errors="coerce", utc=True, format="ISO8601")
     cost = frame[["duration_seconds", "energy_total_joules"]]
     faults = [
-        frame.get("duplicate_of", pd.Series(None, frame.index, object)).notna(),
+        is_duplicate(frame),
         ~frame["training_success"].fillna(False).astype(bool),
         ~((cost > 0) & np.isfinite(cost)).all(axis=1),
     ]
@@ -71,16 +74,12 @@ def by_model(
 
 
 def label(model: ModelInfo) -> str:
-    return model.model if model.repository == model.model else f"{model.repository}/{model.model}"
+    return model_name(model.repository, model.model)
 
 
 def some(names: Iterable[str], most: int = 4) -> str:
     names = list(dict.fromkeys(names))
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
-
-
-def counted(count: int, noun: str = "run") -> str:
-    return f"{count} {noun}{'' if count == 1 else 's'}"
 
 
 def span(values: pd.Series, unit: str) -> str:

@@ -15,7 +15,7 @@ from wattlab.analysis.audit.base import (
     some,
 )
 from wattlab.analysis.selection import MIN_COVERAGE
-from wattlab.schema.table import ENERGY_PARTS, ModelInfo, Note
+from wattlab.schema.table import ENERGY_PARTS, ModelInfo, Note, RunTable
 
 # Notes that say how a source was read, and are no fault of its runs.
 REMARKS = ("reading", "merged", "estimated_energy", "overhead_removed", "running_totals")
@@ -49,7 +49,10 @@ def conditions(rows: pd.DataFrame) -> Iterator[Finding]:
             f"Readings cover less than {MIN_COVERAGE:.0%} of {counted(len(gappy))} "
             f"(at worst {coverage.min():.0%}), so their energy is too low."
         )
-        advice = "Repeat them; make short runs longer, or sample more often."
+        advice = (
+            "Repeat them; make short runs longer, or sample more often. For another tool's GPU "
+            "log, `wattlab analyze --correct-gpu-energy` uses mean power × duration."
+        )
         yield finding("low_coverage", gappy, message, advice, ENERGY)
 
 
@@ -79,6 +82,13 @@ def _ways(rows: pd.DataFrame) -> pd.Series:
         labels.append(rows["watts_per_thread"].astype(str) + " W per thread")
     details = [", ".join(words) for words in zip(*labels, strict=True)]
     return ways + " (" + pd.Series(details, rows.index) + ")"
+
+
+def source_warnings(table: RunTable, most: int = 3) -> list[str]:
+    """The readers' doubts, such as a folder that gave no row, for reports that have no findings."""
+    doubts = [note.message for note in table.notes if note.kind not in REMARKS]
+    more = [f"`wattlab audit` lists {len(doubts) - most} more faults of the sources."]
+    return doubts[:most] + (more if len(doubts) > most else [])
 
 
 def noted(rows: pd.DataFrame, notes: Sequence[Note]) -> Iterator[Finding]:
