@@ -13,6 +13,7 @@ from benchmarks.harness.table import Row, Target, seconds
 USES_PEERS = False
 REPEATS = 3
 TURNS = 500
+SHORT_TURNS = 10
 TOKENS = 100
 LIMIT_S = 20e-6
 GPT2 = "openai-community/gpt2"
@@ -23,7 +24,7 @@ def run(lab: Lab) -> Iterator[Row]:
     loop_s, turns_s, all_s = (median(column) for column in zip(*results, strict=True))
     hub = os.environ.get("HF_HUB_CACHE", str(Path.home() / ".cache/huggingface/hub"))
     gpt2 = lab.call(gpt2_token, env={"HF_HUB_CACHE": hub, "HF_HUB_OFFLINE": "1"})
-    model_s, streamer_s = gpt2 or (None, None)
+    model_s, streamer_s, text_s = gpt2 or (None, None, None)
 
     def row(what: str, ours_s: float) -> Row:
         peer = f"a GPT-2 token {seconds(model_s)}" if model_s else "GPT-2 is not installed"
@@ -35,6 +36,9 @@ def run(lab: Lab) -> Iterator[Row]:
     yield row("A token, with the final summary and energy too", all_s)
     if streamer_s:
         yield row("A token of generate(), between two of them", streamer_s)
+        yield Row("Decoding that token's text, after the reply", seconds(text_s))
+    short_s = median(lab.call(session, SHORT_TURNS, TOKENS)[1] for _ in range(REPEATS))
+    yield row(f"A token, with span and files, in the first {SHORT_TURNS} turns", short_s)
 
 
 def session(turns: int, tokens: int) -> list[float]:
@@ -65,7 +69,7 @@ def session(turns: int, tokens: int) -> list[float]:
 
 
 def gpt2_token() -> list[float] | None:
-    """CPU time of a token on one thread, and of handing it to the streamer."""
+    """The time of a token on one thread, of handing it over, and of decoding its text."""
     import wattlab
 
     try:
@@ -78,13 +82,14 @@ def gpt2_token() -> list[float] | None:
         return None
     torch.set_num_threads(1)
     inputs = tokenizer("The capital of France is", return_tensors="pt")
-    streamer, calls_s = wattlab.TokenMonitor().streamer(tokenizer), []
+    monitor = wattlab.TokenMonitor()
+    streamer, calls_s = monitor.streamer(tokenizer), []
     put = streamer.put
 
     def timed_put(value: object) -> None:
-        began_s = time.thread_time()
+        began_s = time.perf_counter()
         put(value)
-        calls_s.append((began_s, time.thread_time()))
+        calls_s.append((began_s, time.perf_counter()))
 
     streamer.put = timed_put
     model.generate(**inputs, max_new_tokens=20, streamer=streamer)
@@ -92,4 +97,5 @@ def gpt2_token() -> list[float] | None:
     return [
         median(after[0] - before[1] for before, after in steps),
         median(after[1] - after[0] for _, after in steps),
+        monitor.interactions[0].decode_time_ms / 1e3 / monitor.summary.total_tokens,
     ]

@@ -7,7 +7,6 @@ import time
 import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 from wattlab.errors import WattlabError
 from wattlab.store.append import AppendFile
@@ -20,9 +19,13 @@ REPORT = "tokens.json"
 TEXT = "tokens.txt"
 JOURNAL = "tokens.jsonl"
 # `tokens.json` is rewritten after each of the first turns. Later it is when the session has
-# doubled, or when this many times the last rewrite's cost has passed.
-FIRST_TURNS = 20
+# grown GROWTH-fold, or when PAUSE_FACTOR times the last rewrite's cost has passed.
+FIRST_TURNS = 10
+GROWTH = 4
 PAUSE_FACTOR = 1_000
+LARGE_KEYS = ("summary", "interactions")
+
+_json = json.JSONEncoder(allow_nan=False, default=vars, check_circular=False).encode
 
 
 class SessionFiles:
@@ -63,7 +66,7 @@ class SessionFiles:
         began_s = time.monotonic()
         if (
             len(interactions) <= FIRST_TURNS
-            or size >= 2 * self._size_saved
+            or size >= GROWTH * self._size_saved
             or began_s > self._due_s
         ):
             self._save(make_report(self._session, interactions, finished=False, energy=False))
@@ -79,9 +82,12 @@ class SessionFiles:
                 replace_file(self._folder / TEXT, "".join([*self._texts, txt.summary(report)]))
 
     def _save(self, report: TokenReport) -> bool:
-        head = {key: value for key, value in vars(report).items() if key != "interactions"}
+        # A line for each key, since `json` indents only with its slow encoder.
+        head = [f'  "{k}": {_json(v)},\n' for k, v in vars(report).items() if k not in LARGE_KEYS]
+        summary = ",\n".join(f'    "{k}": {_json(v)}' for k, v in vars(report.summary).items())
         lines = ",\n".join(map(_line, report.interactions, self._token_lists))
-        text = f'{_json(head, indent=2)[:-2]},\n  "interactions": [\n{lines}\n  ]\n}}\n'
+        large = f'  "summary": {{\n{summary}\n  }},\n  "interactions": [\n{lines}\n  ]\n'
+        text = "".join(["{\n", *head, large, "}\n"])
         with self._warning():
             replace_file(self._folder / REPORT, text)
             return True
@@ -100,7 +106,3 @@ def _line(interaction: Interaction, tokens_json: str) -> str:
     """Tokens are most of the work, so they are turned into JSON once."""
     rest = {key: value for key, value in vars(interaction).items() if key != "tokens"}
     return f'{_json(rest)[:-1]}, "tokens": {tokens_json}}}'
-
-
-def _json(value: Any, indent: int | None = None) -> str:
-    return json.dumps(value, indent=indent, allow_nan=False, default=vars, check_circular=False)

@@ -83,10 +83,10 @@ def summarise(
         cut_short=len(turns) - len(whole),
         tokens_per_interaction=total / len(turns) if turns else None,
         timed_unit="chunk" if any(map(in_chunks, turns)) else "token",
-        generation_time_ms=stats(t.generation_time_ms for turn in turns for t in turn.tokens),
+        generation_time_ms=stats([t.generation_time_ms for turn in turns for t in turn.tokens]),
         ttft_ms=stats(turn.ttft_ms for turn in turns),
         first_visible_token_ms=stats(turn.first_visible_token_ms for turn in turns),
-        gap_ms=stats(gap_ms for found in gaps for _, gap_ms in found),
+        gap_ms=stats([gap_ms for found in gaps for _, gap_ms in found]),
         tpot_ms=stats(turn.tpot_ms for turn in turns),
         tokens_per_s=timed / busy_s if busy_s else None,
         total_time_ms=stats(turn.total_time_ms for turn in turns),
@@ -110,7 +110,7 @@ def in_chunks(turn: Interaction) -> bool:
 
 def stats(values: Iterable[float | None]) -> Stats | None:
     """Percentiles interpolate linearly, as NumPy's do by default."""
-    ordered = sorted(value for value in values if value is not None)
+    ordered = sorted([value for value in values if value is not None])
     if not ordered:
         return None
 

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from wattlab.tokens.records import Interaction, Session, TokenReport
 from wattlab.tokens.rows import Row, summary_tables, timing_rows
 
+_TOKEN_LINE = "  %6d %10.2f %7s  %s%s"  # faster than an f-string with widths
+
 
 def heading(session: Session) -> str:
     model = "" if session.model is None else f"Model: {session.model!r}\n"
@@ -20,10 +22,14 @@ def interaction(turn: Interaction) -> str:
     if turn.tokens:
         lines.append(f"  {'step':>6} {'ms':>10} {'id':>7}  text")
     lines += [
-        f"  {token.step:6} {token.generation_time_ms:10.2f} "
-        f"{'-' if token.token_id is None else token.token_id:>7}  "
-        f"{'-' if token.token_text is None else repr(token.token_text)}"
-        f"{' (reasoning)' if token.reasoning else ''}"
+        _TOKEN_LINE
+        % (
+            token.step,
+            token.generation_time_ms,
+            "-" if token.token_id is None else token.token_id,
+            "-" if token.token_text is None else repr(token.token_text),
+            " (reasoning)" if token.reasoning else "",
+        )
         for token in turn.tokens
     ]
     return "\n".join(lines) + "\n"
