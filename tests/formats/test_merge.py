@@ -41,7 +41,7 @@ def test_the_folder_wins_in_any_order_and_the_table_fills_its_blanks(tmp_path):
         assert second["energy_gpu_total_method"] == "recorded"
         (note,) = notes(table, "sources_disagree")
         assert note.run_ids == (first["run_id"],)
-        assert "raw.csv" in note.message
+        assert "raw.csv disagrees on 1 run(s), 1 of them in energy" in note.message
         assert "energy_cpu_pkg_joules 660, not 9000" in note.message
 
 

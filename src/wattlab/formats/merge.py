@@ -45,7 +45,7 @@ def merge_sources(sources: Sequence[Source], declared: Sequence[ModelInfo] = ())
     for source in ranked:
         rows, folders = _rows(source.table.frame), source.evidence == Evidence.FOLDERS
         merged: dict[str, str] = {}
-        conflicts: dict[str, str] = {}
+        conflicts: list[tuple[Row, list[str]]] = []
         added = []
         for row, run in zip(rows, index.match(rows), strict=True):
             if run is None:
@@ -53,7 +53,7 @@ def merge_sources(sources: Sequence[Source], declared: Sequence[ModelInfo] = ())
                 continue
             merged[row["run_id"]] = run["run_id"]
             if found := differences(run, row):
-                conflicts[run["run_id"]] = f"{run['experiment_id']} has {', '.join(found[:2])}"
+                conflicts.append((run, found))
             absorb(run, row)
         for row in added:
             if (first := row.get("duplicate_of")) in merged:
@@ -65,14 +65,23 @@ def merge_sources(sources: Sequence[Source], declared: Sequence[ModelInfo] = ())
             message = f"{len(merged):,} rows of {source.path} are runs that another source has too."
             notes.append(Note("merged", message, tuple(merged.values())))
         if conflicts:
-            message = (
-                f"{source.path} disagrees on {len(conflicts):,} run(s) with a source that is as "
-                f"direct or more, which is used: {'; '.join([*conflicts.values()][:_EXAMPLES])}."
-            )
-            notes.append(Note("sources_disagree", message, tuple(conflicts)))
+            notes.append(_disagreement(source.path, conflicts))
     names = dict.fromkeys(name for source in ranked for name in source.table.frame.columns)
     frame = pd.DataFrame(runs, columns=list(names))
     return complete_table(frame, (*declared, *_stated(ranked)), dict.fromkeys(notes))
+
+
+def _disagreement(path: Path, conflicts: list[tuple[Row, list[str]]]) -> Note:
+    """Energies first, or a few differing metrics would hide them."""
+    costly = [(run, found) for run, found in conflicts if found[0].startswith("energy_")]
+    rest = [(run, found) for run, found in conflicts if not found[0].startswith("energy_")]
+    shown = (costly + rest)[:_EXAMPLES]
+    examples = "; ".join(f"{run['experiment_id']} has {', '.join(f[:2])}" for run, f in shown)
+    message = (
+        f"{path} disagrees on {len(conflicts):,} run(s), {len(costly):,} of them in energy, with "
+        f"a source that is as direct or more, which is used: {examples}."
+    )
+    return Note("sources_disagree", message, tuple(run["run_id"] for run, _ in conflicts))
 
 
 def _rows(frame: pd.DataFrame) -> list[Row]:
