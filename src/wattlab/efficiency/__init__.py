@@ -1,0 +1,1 @@
+"""How well the hardware is used: FLOPs, peaks, MFU, scaling, and the diagnosis."""

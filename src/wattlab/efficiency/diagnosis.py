@@ -1,0 +1,168 @@
+"""From utilisation figures to a verdict: is the GPU fed, what fills its time, does it scale?
+
+The first rule that finds something decides. The thresholds are rules of thumb, and are listed in
+docs/diagnosis.md.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import fields, replace
+
+from wattlab.efficiency.diagnosis_text import NEXT_STEPS, findings, what_is_lacking
+from wattlab.errors import WattlabError
+from wattlab.schema.diagnosis import Diagnosis, Evidence, Verdict
+
+__all__ = ["Diagnosis", "Evidence", "diagnose"]
+
+FED_PERCENT = 70.0
+NARROW_KERNEL_SHARE = 0.3  # of the SMs, while a kernel runs
+ONE_THREAD_PERCENT = (80.0, 150.0)
+LAUNCHING_PERCENT = 15.0  # one thread that only launches kernels keeps a GPU at least this busy
+TENSOR_PERCENT = 50.0
+PIPE_PERCENT = 60.0
+GOOD_MFU = 0.4
+BANDWIDTH_PERCENT = 60.0
+MEMORY_BUSY_PERCENT = 85.0
+PCIE_PERCENT = 50.0
+# Copies from pageable memory fill much less of the link, and leave the SMs with nothing to do.
+PAGEABLE_PCIE_PERCENT = 15.0
+IDLE_SM_PERCENT = 10.0
+THROTTLED_PERCENT = 20.0
+# Dense arithmetic meets the power cap on a healthy card, so the cap counts only with a low clock.
+CAPPED_PERCENT = 50.0
+LOW_CLOCK_PERCENT = 60.0
+COMMUNICATION_SHARE = 0.3
+POOR_SCALING = 0.7
+NVLINK_BYTES_PER_S = 20e9
+SMALL_MEMORY_PERCENT = 30.0
+
+# A verdict, and the fields of the evidence that it rests on.
+_Finding = tuple[Verdict, str] | None
+
+
+def diagnose(evidence: Evidence) -> Diagnosis:
+    """What holds the GPUs back, the figures that say so, and the next thing to try."""
+    known = _usable(evidence)
+    for rule in _RULES:
+        if found := rule(known):
+            verdict, names = found
+            return Diagnosis(verdict, findings(known, names.split()), NEXT_STEPS[verdict])
+    everything = [field.name for field in fields(known)]
+    return Diagnosis("not_enough_evidence", findings(known, everything), what_is_lacking(known))
+
+
+def _usable(evidence: Evidence) -> Evidence:
+    """NaN is unknown, and so is an MFU above 1, which only says that its inputs are wrong."""
+    unknown: dict[str, None] = {}
+    for name, value in vars(evidence).items():
+        if value is None:
+            continue
+        if value < 0:
+            raise WattlabError(f"Evidence cannot be negative, and {name} is {value:g}.")
+        if not math.isfinite(value) or (name == "mfu" and value > 1):
+            unknown[name] = None
+    return replace(evidence, **unknown)
+
+
+def _reaches(value: float | None, threshold: float) -> bool:
+    return value is not None and value >= threshold
+
+
+def _under(value: float | None, threshold: float) -> bool:
+    return value is not None and value < threshold
+
+
+def _narrow(e: Evidence) -> bool:
+    return bool(e.util_percent) and _under(
+        e.sm_active_percent, NARROW_KERNEL_SHARE * (e.util_percent or 0.0)
+    )
+
+
+def _traced_communication(e: Evidence) -> _Finding:
+    if _reaches(e.communication_share, COMMUNICATION_SHARE):
+        return "communication_bound", "communication_share scaling_efficiency nvlink_bytes_per_s"
+    return None
+
+
+def _link(e: Evidence) -> _Finding:
+    copying = _under(e.sm_active_percent, IDLE_SM_PERCENT)
+    full = _reaches(e.pcie_percent, PAGEABLE_PCIE_PERCENT if copying else PCIE_PERCENT)
+    if full and not _reaches(e.tensor_active_percent, TENSOR_PERCENT):
+        return "pcie_bound", "pcie_percent sm_active_percent util_percent"
+    return None
+
+
+def _starved(e: Evidence) -> _Finding:
+    if not e.util_percent or e.util_percent >= FED_PERCENT or _reaches(e.mfu, GOOD_MFU):
+        return None
+    low, high = ONE_THREAD_PERCENT
+    one_thread = low <= (e.host_cpu_percent or 0.0) / (e.gpus or 1) <= high
+    launching = _narrow(e) and one_thread and e.util_percent >= LAUNCHING_PERCENT
+    verdict: Verdict = "launch_bound" if launching else "input_bound"
+    return verdict, "util_percent sm_active_percent host_cpu_percent mfu"
+
+
+def _slowed(e: Evidence) -> _Finding:
+    if _reaches(e.throttled_percent, THROTTLED_PERCENT):
+        return "throttled", "throttled_percent clock_percent util_percent"
+    if _reaches(e.power_capped_percent, CAPPED_PERCENT) and _under(
+        e.clock_percent, LOW_CLOCK_PERCENT
+    ):
+        return "throttled", "power_capped_percent clock_percent util_percent"
+    return None
+
+
+def _poor_scaling(e: Evidence) -> _Finding:
+    """A trace that shows little communication clears it of the loss."""
+    if _under(e.scaling_efficiency, POOR_SCALING) and e.communication_share is None:
+        return "communication_bound", "scaling_efficiency nvlink_bytes_per_s util_percent"
+    return None
+
+
+def _saturated(e: Evidence) -> _Finding:
+    """Of arithmetic and memory, the one that is further past its threshold."""
+    arithmetic = max(
+        (e.tensor_active_percent or 0.0) / TENSOR_PERCENT,
+        (e.pipe_active_percent or 0.0) / PIPE_PERCENT,
+        (e.mfu or 0.0) / GOOD_MFU,
+    )
+    if e.memory_bandwidth_percent is None:
+        memory, name = (e.memory_util_percent or 0.0) / MEMORY_BUSY_PERCENT, "memory_util_percent"
+    else:
+        memory, name = e.memory_bandwidth_percent / BANDWIDTH_PERCENT, "memory_bandwidth_percent"
+    if max(arithmetic, memory) < 1:
+        return None
+    units = "tensor_active_percent pipe_active_percent mfu"
+    if arithmetic >= memory:
+        return "compute_bound", f"{units} {name} util_percent"
+    return "memory_bandwidth_bound", f"{name} {units} util_percent"
+
+
+def _few_sms(e: Evidence) -> _Finding:
+    """Collectives run on a few SMs too, but they move data between the cards."""
+    if not _narrow(e):
+        return None
+    if _reaches(e.nvlink_bytes_per_s, NVLINK_BYTES_PER_S) and e.communication_share is None:
+        return "communication_bound", "nvlink_bytes_per_s util_percent sm_active_percent"
+    return "launch_bound", "util_percent sm_active_percent memory_bandwidth_percent"
+
+
+def _room_to_grow(e: Evidence) -> _Finding:
+    arithmetic_known = e.tensor_active_percent is not None or e.mfu is not None
+    if e.util_percent and arithmetic_known and _under(e.memory_used_percent, SMALL_MEMORY_PERCENT):
+        return "batch_too_small", (
+            "memory_used_percent tensor_active_percent mfu memory_bandwidth_percent util_percent"
+        )
+    return None
+
+
+_RULES: tuple[Callable[[Evidence], _Finding], ...] = (
+    _traced_communication,
+    _link,
+    _starved,
+    _slowed,
+    _poor_scaling,
+    _saturated,
+    _few_sms,
+    _room_to_grow,
+)

@@ -1,0 +1,1 @@
+"""wattlab inside other tools: trainers and Prometheus."""
