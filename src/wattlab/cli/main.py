@@ -9,10 +9,16 @@ import sys
 from wattlab.errors import WattlabError
 from wattlab.recording.sampler_link import head_start
 
+# Commands that start no job, whose environment must stay as it is.
+_STATISTICS = ("analyze", "audit", "causal", "compare", "report", "show", "table")
+
 
 def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # a terminal may lack a user's characters
         sys.stdout.reconfigure(errors="backslashreplace")
+    if sys.argv[1:2] and sys.argv[1] in _STATISTICS:
+        # Their matrices are small, and BLAS threads only wait for each other on a busy machine.
+        os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     gc.set_threshold(100_000)  # imports make many objects and next to no garbage
     try:
         with head_start() if sys.argv[1:2] == ["run"] else contextlib.nullcontext():
