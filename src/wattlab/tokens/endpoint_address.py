@@ -47,7 +47,7 @@ def find_address(url: str) -> Address:
     key = _key()
     basic = base64.b64encode(f"{given.username}:{given.password}".encode()).decode()
     proof = f"Basic {basic}" if given.userinfo else f"Bearer {key}" if key else None
-    written = [given.userinfo.decode().rpartition(":")[2]]
+    written = given.userinfo.decode().split(":", 1)
     written += [pair.split("=", 1)[-1] for pair in given.query.decode().split("&")]
     secrets = {key, basic if given.userinfo else "", *written, *map(unquote, written)}
     return Address(
@@ -67,9 +67,9 @@ def _parse(url: str) -> httpx.URL:
     try:
         given = httpx.URL(url)
         # An unescaped `/`, `?` or `#` in a password moves the rest of it out of its place.
-        astray = "@" in given.fragment or (not given.userinfo and b"@" in given.raw_path)
-        sound = given.host and 0 < (given.port or 80) < 2**16 and not astray
-        if sound and given.scheme in ("http", "https"):
+        astray = "@" in given.fragment or b"@" in given.raw_path
+        sound = given.host and "%" not in given.host and 0 < (given.port or 80) < 2**16
+        if sound and not astray and given.scheme in ("http", "https"):
             return given
     except (httpx.InvalidURL, ValueError):
         pass
