@@ -24,7 +24,7 @@ READINGS_WAIT_S = 3.0
 
 
 def begin_block(options: Options) -> "OwnBlock | JoinedBlock":
-    if sink.current is not None and _is_live(sink.current.host_folder):
+    if sink.current is not None and is_live(sink.current.host_folder):
         return JoinedBlock(sink.current, options)
     folder = None if options.folder is None else Path(options.folder).absolute()
     launcher = ranks.find_launcher(folder)
@@ -37,7 +37,7 @@ def begin_block(options: Options) -> "OwnBlock | JoinedBlock":
         host_folder = ranks.join(launcher)
         if host_folder is None:
             raise
-        return JoinedBlock(_publish(host_folder), replace(options, folder=None), as_rank=True)
+        return JoinedBlock(publish(host_folder), replace(options, folder=None), as_rank=True)
 
 
 class OwnBlock:
@@ -53,7 +53,7 @@ class OwnBlock:
                     self._recorder.stop(self._recorder.close_window(), "interrupted")
             raise
         self._start_cpu_s = time.process_time()
-        self._sink = _publish(self._recorder.host_folder)
+        self._sink = publish(self._recorder.host_folder)
 
     def end(self, status: Status, exit_code: int | None) -> Summary:
         recorder = self._recorder
@@ -65,7 +65,7 @@ class OwnBlock:
             raise
         cpu_time_s = time.process_time() - self._start_cpu_s
         end_s = recorder.close_window()
-        if lost := _withdraw(self._sink):
+        if lost := withdraw(self._sink):
             recorder.warnings.append(f"Some spans could not be saved: {lost}.")
         return recorder.stop(end_s, status, exit_code, cpu_time_s)
 
@@ -86,7 +86,7 @@ class JoinedBlock:
         end_s = time.monotonic()
         self._sink.flush()
         if self._as_rank:
-            _withdraw(self._sink)
+            withdraw(self._sink)
             ranks.leave(self._sink.host_folder)
         self._await_readings(end_s)
 
@@ -139,14 +139,14 @@ class JoinedBlock:
         return saved
 
 
-def _is_live(host_folder: Path) -> bool:
+def is_live(host_folder: Path) -> bool:
     with contextlib.suppress(WattlabError):
         _, host = read_description(host_folder.parents[1])
         return host.ending is None and is_alive(host.recorder) is not False
     return False
 
 
-def _publish(host_folder: Path) -> sink.Sink:
+def publish(host_folder: Path) -> sink.Sink:
     """Send this process's spans, and those of the processes that it starts, to `host_folder`."""
     if sink.current is not None:  # inherited from a recording that was killed
         sink.current.close()
@@ -154,6 +154,6 @@ def _publish(host_folder: Path) -> sink.Sink:
     return sink.open_sink(host_folder)
 
 
-def _withdraw(own: sink.Sink) -> str | None:
+def withdraw(own: sink.Sink) -> str | None:
     os.environ.pop(layout.RECORD_VARIABLE, None)
     return own.close()

@@ -84,6 +84,11 @@ class span:
             waited = self._sync is not False
             target.put((self._name, parent, start_ns, monotonic_ns(), counts or None, waited))
 
+    def _discard(self) -> None:
+        """Leave a span that was opened on the chance of work that did not come."""
+        if self._start_ns:
+            self._link[0], self._start_ns = None, 0
+
     def __call__(self, function: F) -> F:
         return decorate(function, lambda: span(self._name, sync=self._sync, **self._counts))
 
