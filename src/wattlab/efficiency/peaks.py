@@ -1,0 +1,56 @@
+"""The cards' dense peaks, found by whole name: a near name is a different part."""
+
+import re
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from wattlab.errors import WattlabError
+from wattlab.schema.throughput import DTYPE_BITS
+
+_SPELLINGS = {"float32": "fp32", "float16": "fp16", "half": "fp16", "bfloat16": "bf16"}
+
+
+@dataclass(frozen=True)
+class Card:
+    names: list[str]
+    tflops: dict[str, float]
+    gb_per_s: float
+    source: str
+    unconfirmed: tuple[str, ...] = ()
+    note: str | None = None
+
+
+@cache
+def cards() -> tuple[Card, ...]:
+    import tomllib
+
+    table = tomllib.loads(Path(__file__).with_name("peaks.toml").read_text(encoding="utf-8"))
+    return tuple(
+        Card(**row | {"source": table["sources"][row["source"]]}) for row in table["cards"]
+    )
+
+
+def find_card(name: str) -> Card | None:
+    return next((card for card in cards() if _words(name) in map(_words, card.names)), None)
+
+
+def similar_names(name: str) -> list[str]:
+    """The known names that hold every word of `name`, to offer and never to use."""
+    wanted = set(_words(name)) - {"sxm", "sxm5"}
+    names = (known for card in cards() for known in card.names)
+    return [known for known in names if wanted and wanted <= set(_words(known))]
+
+
+def dtype_name(given: object) -> str:
+    """Also takes PyTorch's dtypes and their names."""
+    word = str(given).lower().removeprefix("torch.")
+    if (name := _SPELLINGS.get(word, word)) not in DTYPE_BITS:
+        raise WattlabError(f"--dtype {word[:40]!r} is not known. Use {', '.join(DTYPE_BITS)}.")
+    return name
+
+
+def _words(name: str) -> list[str]:
+    """Old drivers leave out the brand."""
+    words = re.split(r"[\s-]+", name.strip().lower())
+    return [word for word in words if word not in ("nvidia", "tesla", "geforce", "amd", "instinct")]
