@@ -15,17 +15,27 @@ if TYPE_CHECKING:
     from wattlab.analysis.causal.results import CausalGraph
     from wattlab.analysis.comparison import compare
     from wattlab.analysis.results import Effects
+    from wattlab.efficiency.diagnosis import diagnose
+    from wattlab.efficiency.torch_flops import count_flops
     from wattlab.formats.sources import read_table
     from wattlab.formats.table_csv import write_table
+    from wattlab.integrations.cluster import cluster, load_cluster
+    from wattlab.integrations.exporter import serve_metrics
     from wattlab.recording.attach import attach
     from wattlab.recording.command import run_command
     from wattlab.recording.doctor import doctor
+    from wattlab.recording.live import snapshot
     from wattlab.recording.marks import log, span
     from wattlab.recording.measurement import Measurement, measure
+    from wattlab.recording.mfu import mfu, throughput
     from wattlab.recording.results import load
     from wattlab.report.causal_files import write_graph
+    from wattlab.schema.cluster import ClusterSummary
+    from wattlab.schema.diagnosis import Diagnosis, Evidence
+    from wattlab.schema.snapshot import Snapshot
     from wattlab.schema.summary import Summary
     from wattlab.schema.table import RunTable
+    from wattlab.schema.throughput import Efficiency, Throughput
     from wattlab.study.dry_run import DryRun, plan_study
     from wattlab.study.gap_file import fill_gaps
     from wattlab.study.mutate.run import plan_mutation, run_mutation
@@ -41,14 +51,20 @@ if TYPE_CHECKING:
 __all__ = [
     "Audit",
     "CausalGraph",
+    "ClusterSummary",
+    "Diagnosis",
     "DryRun",
     "Effects",
+    "Efficiency",
     "Energy",
+    "Evidence",
     "Measurement",
     "MutationPlan",
     "RunTable",
+    "Snapshot",
     "StudyResult",
     "Summary",
+    "Throughput",
     "TokenMonitor",
     "TokenReport",
     "WattlabError",
@@ -58,26 +74,43 @@ __all__ = [
     "audit",
     "causal",
     "chat",
+    "cluster",
     "compare",
+    "count_flops",
+    "diagnose",
     "doctor",
     "fill_gaps",
     "load",
+    "load_cluster",
     "load_study",
     "load_tokens",
     "log",
     "measure",
+    "mfu",
     "plan_mutation",
     "plan_study",
     "read_table",
     "run_command",
     "run_mutation",
     "run_study",
+    "serve_metrics",
+    "snapshot",
     "span",
+    "throughput",
     "write_graph",
     "write_table",
 ]
 
 _HOMES = {
+    "ClusterSummary": "schema.cluster",
+    "cluster": "integrations.cluster",
+    "load_cluster": "integrations.cluster",
+    "Diagnosis": "schema.diagnosis",
+    "Evidence": "schema.diagnosis",
+    "Snapshot": "schema.snapshot",
+    "diagnose": "efficiency.diagnosis",
+    "snapshot": "recording.live",
+    "serve_metrics": "integrations.exporter",
     "Audit": "analysis.audit.result",
     "CausalGraph": "analysis.causal.results",
     "DryRun": "study.dry_run",
@@ -103,6 +136,11 @@ _HOMES = {
     "load_tokens": "tokens.reading",
     "log": "recording.marks",
     "measure": "recording.measurement",
+    "mfu": "recording.mfu",
+    "throughput": "recording.mfu",
+    "count_flops": "efficiency.torch_flops",
+    "Efficiency": "schema.throughput",
+    "Throughput": "schema.throughput",
     "plan_mutation": "study.mutate.run",
     "plan_study": "study.dry_run",
     "read_table": "formats.sources",

@@ -9,13 +9,17 @@ from wattlab.cli.analyze import analyze
 from wattlab.cli.audit import audit
 from wattlab.cli.causal import causal
 from wattlab.cli.chat import chat
+from wattlab.cli.cluster import cluster
 from wattlab.cli.compare import compare
 from wattlab.cli.doctor import doctor
+from wattlab.cli.exporter import exporter
+from wattlab.cli.mfu import mfu
 from wattlab.cli.mutate import mutate
 from wattlab.cli.run import run
 from wattlab.cli.show import show
 from wattlab.cli.study import study
 from wattlab.cli.table import table
+from wattlab.cli.top import top
 
 app = typer.Typer(
     help="What training and serving models costs in energy, time and hardware, and why.",
@@ -35,6 +39,10 @@ app.command(rich_help_panel="Explain")(analyze)
 app.command(rich_help_panel="Explain")(causal)
 app.command(rich_help_panel="Explain")(table)
 app.command(rich_help_panel="Explain")(compare)
+app.command(rich_help_panel="Utilisation")(mfu)
+app.command(rich_help_panel="Utilisation")(top)
+app.command(rich_help_panel="Utilisation")(exporter)
+app.command(rich_help_panel="Utilisation")(cluster)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,0 +1,74 @@
+"""`wattlab cluster`"""
+
+from typing import Annotated, Any
+
+import typer
+
+from wattlab.cli.common import JsonFlag, print_json
+from wattlab.cli.sources import Dates, Decimal
+from wattlab.errors import WattlabError
+
+
+def _option(metavar: str, help: str) -> Any:
+    return typer.Option(metavar=metavar, help=help, show_default=False)
+
+
+def cluster(
+    sources: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="SOURCE...",
+            help="URLs of Prometheus or exporters; files or folders of scrapes, nvidia-smi CSV "
+            "or dcgmi dmon, as PATH or NODE=PATH; or a saved --json.",
+            show_default=False,
+        ),
+    ] = None,
+    start: Annotated[
+        str | None, _option("TIME", "For Prometheus: a time, or an age such as 24h. Default: 1h.")
+    ] = None,
+    end: Annotated[str | None, _option("TIME", "For Prometheus. Default: now.")] = None,
+    step: Annotated[
+        str | None, _option("DURATION", "Between queried points, or readings with no timestamps.")
+    ] = None,
+    watch: Annotated[str | None, _option("DURATION", "Scrape exporters for this long.")] = None,
+    select: Annotated[
+        list[str] | None, _option("LABEL=VALUE", "Only series with this label. May be repeated.")
+    ] = None,
+    job_label: Annotated[
+        str | None, _option("LABEL", "The label that names a job. Default: hpc_job, or the pod.")
+    ] = None,
+    slurm: Annotated[bool, typer.Option("--slurm", help="Ask Slurm what is allocated.")] = False,
+    allocated: Annotated[int | None, _option("GPUS", "How many GPUs are allocated.")] = None,
+    total: Annotated[int | None, _option("GPUS", "How many GPUs there are.")] = None,
+    everything: Annotated[bool, typer.Option("--all", help="Print long tables in full.")] = False,
+    decimal: Decimal = None,
+    dates: Dates = None,
+    as_json: JsonFlag = False,
+) -> None:
+    """Utilisation, power and energy per GPU, node and job, from the monitoring you already have.
+
+    Example: wattlab cluster http://prometheus:9090 --start 24h
+    """
+    from wattlab.integrations import cluster as library
+    from wattlab.report.cluster import describe_cluster
+
+    labels = dict(pair.split("=", 1) for pair in select or () if "=" in pair)
+    if len(labels) != len(select or ()):
+        raise WattlabError("--select takes LABEL=VALUE, such as namespace=ml, once for each label.")
+    options: dict[str, Any] = {
+        "start": start, "end": end, "step": step, "watch": watch, "select": labels or None,
+        "job_label": job_label, "slurm": slurm or None, "allocated": allocated, "total": total,
+        "decimal": decimal, "dates": dates,
+    }  # fmt: skip
+    options = {name: value for name, value in options.items() if value is not None}
+    sources = sources or []
+    if saved := list(filter(library.is_saved_summary, sources)):
+        if len(sources) > 1 or options:
+            raise WattlabError(f"{saved[0]} is a finished summary. Give it alone, with no options.")
+        summary = library.load_cluster(saved[0])
+    else:
+        summary = library.cluster(*sources, **options)
+    if as_json:
+        print_json(summary)
+    else:
+        print(describe_cluster(summary, everything))

@@ -1,0 +1,140 @@
+"""A cluster's summary for the terminal."""
+
+from collections.abc import Iterator, Sequence
+
+from wattlab.report.text import columns, labelled, plain, seconds
+from wattlab.schema.cluster import Allocation, ClusterSummary, GroupUsage, Usage
+from wattlab.schema.diagnosis import Diagnosis
+from wattlab.timeline.energy import Energy
+
+MAX_ROWS = 16
+
+_HEADS = ("util", "tensor", "memory", "power", "energy")
+_FIGURES = {
+    "util_percent": "utilisation {:.0f}%, peers {:.0f}%",
+    "tensor_active_percent": "tensor activity {:.0f}%, peers {:.0f}%",
+    "sm_clock_mhz": "SM clock {:.0f} MHz, peers {:.0f} MHz",
+}
+
+
+def describe_cluster(summary: ClusterSummary, everything: bool = False) -> str:
+    names = {d.id: f"{d.node}:{d.index}" if d.index else d.id for d in summary.devices}
+    lagging = [
+        [
+            names.get(s.device, s.device),
+            s.group,
+            _FIGURES.get(s.figure, "").format(s.value, s.peers),
+        ]
+        for s in summary.stragglers
+    ]
+    idle = [
+        [
+            names.get(i.device, i.device),
+            i.job,
+            _percent(i.util_percent),
+            _hours(i.hours),
+            _energy(i.energy),
+        ]
+        for i in sorted(summary.idle, key=lambda idle: -(idle.hours or 0))
+    ]
+    devices = [
+        [names[d.id], (d.model or "-") + (" (MIG)" if d.mig_instances else ""), *_figures(d)]
+        for d in summary.devices
+    ]
+    group_heads = ("GPUs", "GPU-hours", *_HEADS, "verdict")
+    jobs = sorted(summary.jobs, key=lambda job: -(job.energy_j or job.power_w or 0))
+    tables = [
+        ("Stragglers", ("GPU", "among", "figure"), lagging),
+        ("Allocated but idle", ("GPU", "job", "util", "hours", "energy"), idle),
+        ("Jobs", ("job", *group_heads), _groups(jobs)),
+        ("Nodes", ("node", *group_heads), _groups(summary.nodes if len(summary.nodes) > 1 else ())),
+        ("GPUs", ("GPU", "model", *_HEADS), devices),
+    ]
+    blocks = [list(_overview(summary)), list(_diagnosis(summary.diagnosis))]
+    for title, heads, rows in tables:
+        shown = rows if everything else rows[:MAX_ROWS]
+        more = [f"  and {len(rows) - len(shown):,} more: see --all"] if shown != rows else []
+        blocks.append([title, *columns([heads, *shown]), *more] if rows else [])
+    blocks.append(list(_notes(summary)))
+    return plain("\n\n".join("\n".join(block) for block in blocks if block))
+
+
+def _overview(summary: ClusterSummary) -> Iterator[str]:
+    rows = []
+    if summary.gpus:
+        window, energy = summary.window, summary.energy
+        title = f"{_count(summary.gpus, 'GPU')} on {_count(len(summary.nodes), 'node')}"
+        title += f", {seconds(window.duration_s)}" if window.duration_s else ""
+        yield title + (f" from {window.start}" if window.start else "")
+        spent = labelled(energy)
+        if energy.joules and energy.joules >= 3.6e5:
+            spent = f"{energy.joules / 3.6e6:,.2f} kWh = {spent}"
+        if energy.coverage is not None and energy.coverage < 0.995:
+            spent += f", covering {energy.coverage:.0%} of the time"
+        rows = [[head, cell] for head, cell in zip(_HEADS[:-1], _figures(summary), strict=False)]
+        rows.append(["energy", spent + (f": {energy.reason}" if energy.reason else "")])
+    yield from columns([*rows, ["allocated", _allocation(summary.allocation)]])
+
+
+def _allocation(allocation: Allocation) -> str:
+    if allocation.rate is None or allocation.allocated is None:
+        return f"unavailable: {allocation.reason}"
+    counts = f"{round(allocation.allocated, 1):g} of {allocation.total} GPUs"
+    out = f"; {allocation.out_of_service} out of service" if allocation.out_of_service else ""
+    return f"{allocation.rate:.1%}, {counts} ({allocation.method}){out}"
+
+
+def _diagnosis(diagnosis: Diagnosis | None) -> Iterator[str]:
+    if diagnosis:
+        yield f"Diagnosis of the working GPUs: {_verdict(diagnosis)}"
+        yield from (f"  {finding}" for finding in diagnosis.evidence)
+        yield f"  Next: {diagnosis.next_step}"
+
+
+def _notes(summary: ClusterSummary) -> Iterator[str]:
+    if summary.gpus and not summary.diagnosis:
+        yield "Every GPU is idle, so there is nothing to diagnose."
+    if summary.skipped.lines or summary.skipped.values:
+        lines = _count(summary.skipped.lines, "bad line")
+        yield f"Skipped {lines} and {_count(summary.skipped.values, 'blank or impossible value')}."
+    if summary.counter_resets:
+        yield f"Found {_count(summary.counter_resets, 'reset')} of an energy counter."
+    yield from summary.notes
+
+
+def _groups(groups: Sequence[GroupUsage]) -> list[list[str]]:
+    return [
+        [g.name, str(g.gpus), _hours(g.gpu_hours), *_figures(g), _verdict(g.diagnosis)]
+        for g in groups
+    ]
+
+
+def _figures(usage: Usage) -> list[str]:
+    memory = (
+        "-" if usage.memory_used_bytes is None else f"{usage.memory_used_bytes / 2**30:,.1f} GiB"
+    )
+    if usage.memory_used_percent is not None:
+        memory += f" ({usage.memory_used_percent:.0f}%)"
+    power = "-" if usage.power_w is None else f"{usage.power_w:,.1f} W"
+    util, tensor = _percent(usage.util_percent), _percent(usage.tensor_active_percent)
+    return [util, tensor, memory, power, _energy(usage.energy)]
+
+
+def _energy(energy: Energy) -> str:
+    return "-" if energy.joules is None else labelled(energy)
+
+
+def _verdict(diagnosis: Diagnosis | None) -> str:
+    return diagnosis.verdict.replace("_", " ") if diagnosis else "idle"
+
+
+def _percent(value: float | None) -> str:
+    return "-" if value is None else f"{value:.1f}%"
+
+
+def _hours(value: float | None) -> str:
+    return "-" if value is None else f"{value:,.2f}"
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
