@@ -1,13 +1,17 @@
 """`wattlab show`"""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from wattlab.cli.common import JsonFlag, print_json
+from wattlab.cli.mfu_options import with_mfu_options
+from wattlab.errors import WattlabError
 
 
+@with_mfu_options
 def show(
     path: Annotated[Path, typer.Argument(help="The folder of a run, a study or a chat.")],
     as_json: JsonFlag = False,
@@ -15,6 +19,16 @@ def show(
         bool,
         typer.Option("--rebuild", help="Work a run's summary out again from its readings."),
     ] = False,
+    log_pattern: Annotated[
+        str | None,
+        typer.Option(
+            help="Take throughput from the output, as with '(?P<tokens_per_s>\\S+) tok/s'."
+        ),
+    ] = None,
+    span: Annotated[
+        str | None, typer.Option(help="Take throughput from the spans of this name alone.")
+    ] = None,
+    **options: Any,
 ) -> None:
     """Summarise a run, a study or a session of tokens, finished or not.
 
@@ -26,7 +40,12 @@ def show(
     from wattlab.store.study import is_study
     from wattlab.tokens.reading import is_session
 
-    if is_study(path):
+    options |= {"log_pattern": log_pattern, "span": span}
+    if any(value is not None for value in options.values()):
+        if is_study(path):
+            raise WattlabError(f"{path} is a study. For throughput and MFU, name one of its runs.")
+        _show_throughput(path, as_json, rebuild, options)
+    elif is_study(path):
         show_study(path, as_json)
     elif is_session(path):
         _show_tokens(path, as_json, rebuild)
@@ -34,6 +53,19 @@ def show(
         print_json(load(path, rebuild=rebuild))
     else:
         print(describe_run(load(path, rebuild=rebuild), full=True))
+
+
+def _show_throughput(path: Path, as_json: bool, rebuild: bool, options: dict[str, Any]) -> None:
+    from wattlab.recording.mfu import throughput
+    from wattlab.recording.results import load
+    from wattlab.report.run import describe_run
+
+    run = load(path, rebuild=rebuild)
+    run = replace(run, throughput=throughput(run, **options))
+    if as_json:
+        print_json(run)
+    else:
+        print(describe_run(run, full=True))
 
 
 def _show_tokens(path: Path, as_json: bool, rebuild: bool) -> None:

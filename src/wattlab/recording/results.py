@@ -10,15 +10,19 @@ from wattlab.recording.baseline import baseline, baseline_warnings
 from wattlab.recording.devices import describe_devices
 from wattlab.recording.estimate import WATTS_PER_THREAD, cpu_time_curve
 from wattlab.recording.gpu_stats import combined_stats
+from wattlab.recording.hardware_stats import combined_hardware
 from wattlab.recording.job_share import job_share
-from wattlab.recording.parts import ESTIMATE, arrange
+from wattlab.recording.parts import ESTIMATE, Parts, arrange
 from wattlab.recording.seconds import gpu_seconds
 from wattlab.recording.span_results import span_results
+from wattlab.recording.verdict import diagnose_readings
+from wattlab.recording.working_time import declared_work
 from wattlab.schema.record import RUN_FORMAT
-from wattlab.schema.summary import HostSummary, ProcessStats, Summary
+from wattlab.schema.summary import DeviceSummary, HostSummary, ProcessStats, Summary
+from wattlab.schema.throughput import Throughput
 from wattlab.store import layout
 from wattlab.store.documents import read_document, write_document
-from wattlab.store.marks import read_marks
+from wattlab.store.marks import Marks, read_marks
 from wattlab.store.readings import Readings
 from wattlab.store.record import Record, open_record
 from wattlab.timeline.channel import JOB
@@ -112,6 +116,7 @@ def work_out(record: Record) -> Results:
         *spans.warnings,
     )
     cards = {device.id: device.gpu_stats for device in devices.summaries if device.gpu_stats}
+    gpus = [device for device in host.inventory.devices if device.kind == "gpu"]
     estimated = ESTIMATE in parts.meters
     summary = Summary(
         format=RUN_FORMAT,
@@ -136,10 +141,24 @@ def work_out(record: Record) -> Results:
         spans=spans.spans,
         outside_spans=spans.outside,
         metrics=marks.metrics,
+        hardware=combined_hardware([d.hardware for d in devices.summaries if d.hardware]),
+        diagnosis=diagnose_readings(gpus, readings, declared_work(marks, window)),
+        throughput=_throughput(marks, parts, window, devices.summaries),
         warnings=tuple(dict.fromkeys(warnings)),
     )
     curves = {uuid: parts.meters[uuid].curve for uuid in parts.gpu}
     return Results(summary, gpu_seconds(curves, readings, window, host.utc_offset_s))
+
+
+def _throughput(
+    marks: Marks, parts: Parts, window: Window, devices: tuple[DeviceSummary, ...]
+) -> Throughput | None:
+    if not marks.counted:  # most runs, which then end without loading the rest
+        return None
+    from wattlab.recording.throughput import throughput_of
+    from wattlab.recording.work_counts import counted_work
+
+    return throughput_of(counted_work(marks, parts, window), devices)
 
 
 def _process_stats(cpu_time: Curve | None, readings: Readings, window: Window) -> ProcessStats:

@@ -3,8 +3,10 @@
 import shlex
 from collections.abc import Iterator
 
+from wattlab.report.hardware import hardware_rows
 from wattlab.report.spans import describe_spans
 from wattlab.report.text import columns, joules, plain, seconds
+from wattlab.report.throughput import describe_throughput
 from wattlab.schema.summary import GpuStats, Summary
 from wattlab.timeline.energy import Energy
 
@@ -24,7 +26,9 @@ def describe_run(summary: Summary, *, full: bool) -> str:
         f"  {status}{code}, {seconds(summary.duration_s)}",
         *columns(list(_energy_rows(summary, full))),
         *columns(list(_use_rows(summary))),
+        *columns(list(hardware_rows(summary, full=full))),
         *describe_spans(summary, full=full),
+        *describe_throughput(summary.throughput),
     ]
     if full:
         lines += ["", *columns(list(_origin_rows(summary)))]

@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, field
 
+from wattlab.schema.diagnosis import Diagnosis
+from wattlab.schema.hardware import Hardware
 from wattlab.schema.record import DeviceKind, Git, Machine, SamplerCost, Status
+from wattlab.schema.throughput import Throughput
 from wattlab.timeline.energy import Energy
 
 
@@ -51,6 +54,7 @@ class DeviceSummary:
     tick_s: float | None = None
     """How often the counter was seen to advance."""
     gpu_stats: GpuStats | None = None
+    hardware: Hardware | None = None
 
 
 @dataclass(frozen=True)
@@ -141,4 +145,9 @@ class Summary:
     outside_spans: OutsideSpans | None = None
     metrics: dict[str, float | None] = field(default_factory=dict)
     """The last value that the job gave to `wattlab.log` for each name."""
+    throughput: Throughput | None = None
+    """`None` where no span counts work."""
+    hardware: Hardware | None = None
+    """Like `diagnosis`, `None` for a job without a GPU."""
+    diagnosis: Diagnosis | None = None
     warnings: tuple[str, ...] = ()

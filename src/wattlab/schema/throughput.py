@@ -75,3 +75,5 @@ class Throughput(Efficiency):
     """By kind of work: `samples`, `tokens`, `flops`, `hardware_flops`, `memory_bytes`."""
     dtypes: tuple[str, ...] = ()
     """Those that the job named with its FLOPs."""
+    count_notes: tuple[str, ...] = ()
+    """About `rates`, as `notes` are about the utilisation."""

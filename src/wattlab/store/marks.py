@@ -1,20 +1,38 @@
 """Reading back the spans and logged values of all the processes on a host."""
 
 import json
+import math
 from array import array
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from wattlab.errors import WattlabError
+from wattlab.schema.throughput import WORK_COUNTS
 from wattlab.timeline.intervals import Intervals
 from wattlab.timeline.segments import Spans
-from wattlab.timeline.series import Window
+from wattlab.timeline.series import Floats, Window
 
 MAX_NAMES = 1_000
 OTHER_NAMES = "(other)"
+
+
+@dataclass(frozen=True)
+class Counted:
+    """The spans of one name and parent that carry one count of work."""
+
+    name: str
+    parent: str | None
+    key: str
+    times: Intervals
+    amounts: Floats
+    """NaN where the count was not a number."""
+
+    def only(self, wanted: Any) -> "Counted":
+        times = Intervals(self.times.start_s[wanted], self.times.end_s[wanted])
+        return replace(self, times=times, amounts=self.amounts[wanted])
 
 
 @dataclass
@@ -22,6 +40,7 @@ class Marks:
     spans: list[Spans] = field(default_factory=list)
     counts: dict[str, dict[str, int | float | None]] = field(default_factory=dict)
     """Totals by span name. `None` where some value was not a number."""
+    counted: list[Counted] = field(default_factory=list)
     gpu_ahead: set[str] = field(default_factory=set)
     """The names that were stamped without waiting for a GPU that was in use."""
     metrics: dict[str, float | None] = field(default_factory=dict)
@@ -46,6 +65,7 @@ class _Reader:
         self._first_ns, self._last_ns = window.start_s * 1e9, window.end_s * 1e9
         self._marks = Marks()
         self._times: dict[tuple[str, str | None], tuple[array[float], array[float]]] = {}
+        self._work: dict[tuple[str, str | None, str], list[array[float]]] = {}
         self._logged_ns: dict[str, int] = {}
         self._names: set[str] = set()
         self._damaged = 0
@@ -68,6 +88,9 @@ class _Reader:
             times = Intervals(np.asarray(start_ns) / 1e9, np.asarray(end_ns) / 1e9)
             marks.spans.append(Spans(name, parent, times))
         marks.spans.sort(key=lambda spans: spans.times.start_s.min())
+        for kind, (start_ns, end_ns, amounts) in self._work.items():
+            times = Intervals(np.asarray(start_ns) / 1e9, np.asarray(end_ns) / 1e9)
+            marks.counted.append(Counted(*kind, times, np.asarray(amounts)))
         if self._damaged:
             marks.warnings.append(f"Damaged lines of spans are left out: {self._damaged}.")
         if unended := sorted(self._names - marks.counts.keys()):
@@ -95,6 +118,13 @@ class _Reader:
             counts = {key: _only(values, inside) for key, values in counts.items()}
         sums = {key: None if None in values else sum(values) for key, values in counts.items()}
         new_starts, new_ends = array("d", start_ns), array("d", end_ns)
+        work = {
+            key: array("d", [math.nan] * len(values) if sums[key] is None else values)
+            for key, values in counts.items()
+            if key in WORK_COUNTS
+        }
+        if any(len(amounts) != len(start_ns) for amounts in work.values()):
+            raise ValueError
 
         name, parent = self._admit(entry["name"]), entry["parent"]
         kind = name, None if parent is None else self._admit(parent)
@@ -103,6 +133,10 @@ class _Reader:
         starts, ends = self._times[kind]
         starts.extend(new_starts)
         ends.extend(new_ends)
+        for key, amounts in work.items():
+            columns = self._work.setdefault((*kind, key), [array("d") for _ in range(3)])
+            for column, new in zip(columns, (new_starts, new_ends, amounts), strict=True):
+                column.extend(new)
         totals = self._marks.counts.setdefault(name, {})
         for key, amount in sums.items():
             so_far = totals.get(key, 0)

@@ -1,0 +1,136 @@
+"""MFU, HFU and bandwidth utilisation, from rates of work and the devices' capacity."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from wattlab.efficiency.capacity import Capacity
+from wattlab.efficiency.flops import decode_bytes, token_flops
+from wattlab.efficiency.options import Options
+from wattlab.errors import WattlabError
+from wattlab.schema.model_shape import ModelShape
+from wattlab.schema.throughput import DTYPE_BITS, Efficiency
+
+ROUNDING = 1e-6
+
+
+@dataclass(frozen=True)
+class _Cost:
+    """Of one unit of work."""
+
+    unit: str
+    flops: float
+    executed: float
+    basis: str
+
+
+def efficiency(
+    per_s: Mapping[str, float], options: Options, shape: ModelShape | None, able: Capacity
+) -> Efficiency:
+    """`per_s` has the whole job's rates, by kind of work. The options win over counted FLOPs."""
+    if shape and options.phase == "decode" and per_s and "tokens" not in per_s:
+        raise WattlabError("Decoding needs a rate of generated tokens; samples do not give it.")
+    rates, notes = _both_units(per_s, options.seq_len), []
+    cost = _cost(options, shape, "flops" in rates)
+    flops = executed = None
+    if cost and rates:
+        flops = _rate(rates, cost.unit) * cost.flops
+        executed = _executed(rates, options, cost)
+        if executed is None:
+            executed = flops
+            notes.append("HFU assumes no recomputation.")
+        elif executed < flops * (1 - ROUNDING):
+            executed = None
+            notes.append(
+                "No HFU: the hardware FLOPs are fewer than the model's, which they include."
+            )
+    if shape and not shape.layers:
+        notes.append("Attention is left out; --layers and --attention-width add it.")
+    moved = rates.get("memory_bytes")
+    if shape and options.phase == "decode" and rates:
+        per_token, note = _decode_bytes(shape, options, able.peak.dtype)
+        if per_token or not moved:
+            moved = per_token and per_token * _rate(rates, "tokens")
+            notes.append(note)
+    notes += able.flops_notes if flops is not None else ()
+    notes += able.bandwidth_notes if moved is not None else ()
+
+    mfu = _share(flops, able.peak.tflops, 1e12)
+    hfu = _share(executed, able.peak.tflops, 1e12)
+    mbu = _share(moved, able.peak.gb_per_s, 1e9)
+    over = [name for name, share in (("MFU", mfu), ("HFU", hfu), ("MBU", mbu)) if (share or 0) > 1]
+    warning = (
+        f"{' and '.join(over)} above 100% cannot be right. Check the number of GPUs, the dtype and "
+        "the peak, the work counted, and that each rank counts only its own part."
+    )
+    each = {cost.unit: cost.flops} if cost else {}
+    return Efficiency(
+        mfu=mfu,
+        hfu=hfu,
+        mbu=mbu,
+        model_tflops=_share(flops, 1, 1e12),
+        hardware_tflops=_share(executed, 1, 1e12),
+        memory_gb_per_s=_share(moved, 1, 1e9),
+        flops_per_sample=each.get("samples"),
+        flops_per_token=each.get("tokens"),
+        flops_basis=cost.basis if cost else None,
+        peak=able.peak if cost or moved is not None else None,
+        notes=tuple(dict.fromkeys(notes)),
+        warnings=(warning,) if over else (),
+    )
+
+
+def _share(amount: float | None, whole: float | None, unit: float = 1) -> float | None:
+    return amount / (whole * unit) if amount is not None and whole else None
+
+
+def _both_units(per_s: Mapping[str, float], seq_len: float | None) -> dict[str, float]:
+    rates = dict(per_s)
+    if seq_len and "samples" in rates:
+        rates.setdefault("tokens", rates["samples"] * seq_len)
+    if seq_len and "tokens" in rates:
+        rates.setdefault("samples", rates["tokens"] / seq_len)
+    return rates
+
+
+def _rate(rates: Mapping[str, float], unit: str) -> float:
+    if unit not in rates:
+        raise WattlabError(
+            f"This needs a rate of {unit}, and there is only one of {' and '.join(rates)}. "
+            "Give FLOPs and rate in the same unit, or the tokens in a sample with --seq-len."
+        )
+    return rates[unit]
+
+
+def _cost(options: Options, shape: ModelShape | None, counted: bool) -> _Cost | None:
+    if shape:
+        flops = token_flops(shape, options.seq_len or 0, options.phase, options.recompute)
+        basis = f"{shape.name}, {shape.parameters / 1e9:,.4g} billion parameters, {options.phase}"
+        return _Cost("tokens", *flops, basis)
+    again = 4 / 3 if options.recompute == "full" else 1
+    for unit, each in (("samples", options.flops_per_sample), ("tokens", options.flops_per_token)):
+        if each:
+            return _Cost(unit, each, each * again, "given")
+    return _Cost("flops", 1, again, "counted by the job") if counted else None
+
+
+def _executed(rates: Mapping[str, float], options: Options, cost: _Cost) -> float | None:
+    if options.hardware_flops_per_sample:
+        return options.hardware_flops_per_sample * _rate(rates, "samples")
+    if options.hardware_flops_per_token:
+        return options.hardware_flops_per_token * _rate(rates, "tokens")
+    if options.recompute != "none" or options.phase != "train":
+        return cost.executed * rates[cost.unit]
+    return rates.get("hardware_flops")
+
+
+def _decode_bytes(shape: ModelShape, options: Options, dtype: str) -> tuple[float | None, str]:
+    if not options.batch_size:
+        return None, "No bandwidth utilisation: give --batch-size, the sequences decoded together."
+    if shape.quantised and not options.weight_bits:
+        return None, "No bandwidth utilisation: the model is quantised, so give --weight-bits."
+    weight_bits, cache_bits = options.weight_bits or DTYPE_BITS[dtype], max(DTYPE_BITS[dtype], 16)
+    cache = f"a {cache_bits}-bit KV cache" if shape.kv_width else "no KV cache (see --hf-config)"
+    return (
+        decode_bytes(shape, options.seq_len or 0, options.batch_size, weight_bits, cache_bits),
+        f"Memory traffic is worked out from {weight_bits:g}-bit weights and {cache}.",
+    )

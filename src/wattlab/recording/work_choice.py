@@ -1,0 +1,47 @@
+"""Which of a recorded run's work the user asks about."""
+
+from pathlib import Path
+
+from wattlab.errors import WattlabError
+from wattlab.recording.results import work_out
+from wattlab.recording.work_counts import Work, dtypes_of, rate
+from wattlab.recording.work_log import logged_work
+from wattlab.schema.summary import SpanSummary, Summary
+from wattlab.schema.throughput import WORK_COUNTS
+from wattlab.store.record import open_record
+
+
+def chosen_work(summary: Summary, log_pattern: str | None, span: str | None) -> Work:
+
+    if log_pattern is not None:
+        if span is not None:
+            raise WattlabError("--log-pattern and --span both give the work. Keep one.")
+        return logged_work(summary, log_pattern)
+    counting = [name for name, s in summary.spans.items() if s.counts.keys() & WORK_COUNTS]
+    if not counting:
+        raise WattlabError(
+            f"No span in {summary.path} counts samples, tokens or flops. Give --log-pattern, or "
+            'mark the work, as in wattlab.span("step", samples=64).'
+        )
+    if span is None:
+        # Summaries from before there was throughput lack it.
+        saved = summary.throughput or work_out(open_record(Path(summary.path))).summary.throughput
+        if saved is None or not saved.rates:
+            raise WattlabError(f"The counts in {summary.path} give no rate. Give --log-pattern.")
+        return Work(saved.rates, saved.dtypes, saved.count_notes)
+    if span not in counting:
+        raise WattlabError(f"--span must name one that counts work: {', '.join(counting[:20])}.")
+    return _one_name(span, summary.spans[span])
+
+
+def _one_name(span: str, one: SpanSummary) -> Work:
+    given = {key: count for key, count in one.counts.items() if key in WORK_COUNTS}
+    usable = {key: count for key, count in given.items() if count is not None and count >= 0}
+    if span in one.parents or one.duration_s <= 0 or usable != given:
+        raise WattlabError(f"{span!r} nests in itself, or lacks a time or count. Leave out --span.")
+    counts: dict[str, float] = {}
+    for key, count in usable.items():
+        counts[WORK_COUNTS[key]] = counts.get(WORK_COUNTS[key], 0) + count
+    basis = f"spans {span}, while open"
+    rates = {k: rate(n, one.duration_s, one.energy.total, basis) for k, n in sorted(counts.items())}
+    return Work(rates, dtypes_of(one.counts))
