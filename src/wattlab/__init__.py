@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from wattlab.report.causal_files import write_graph
     from wattlab.schema.cluster import ClusterSummary
     from wattlab.schema.diagnosis import Diagnosis, Evidence
+    from wattlab.schema.scaling import Scaling
     from wattlab.schema.snapshot import Snapshot
     from wattlab.schema.summary import Summary
     from wattlab.schema.table import RunTable
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from wattlab.study.mutate.translate import MutationPlan
     from wattlab.study.result import StudyResult, load_study
     from wattlab.study.runner import run_study
+    from wattlab.study.scaling.study import scaling
     from wattlab.timeline.energy import Energy
     from wattlab.tokens.chat import chat
     from wattlab.tokens.monitor import TokenMonitor
@@ -61,6 +63,7 @@ __all__ = [
     "Measurement",
     "MutationPlan",
     "RunTable",
+    "Scaling",
     "Snapshot",
     "StudyResult",
     "Summary",
@@ -93,6 +96,7 @@ __all__ = [
     "run_command",
     "run_mutation",
     "run_study",
+    "scaling",
     "serve_metrics",
     "snapshot",
     "span",
@@ -119,6 +123,7 @@ _HOMES = {
     "Measurement": "recording.measurement",
     "MutationPlan": "study.mutate.translate",
     "RunTable": "schema.table",
+    "Scaling": "schema.scaling",
     "StudyResult": "study.result",
     "Summary": "schema.summary",
     "TokenMonitor": "tokens.monitor",
@@ -147,6 +152,7 @@ _HOMES = {
     "run_command": "recording.command",
     "run_mutation": "study.mutate.run",
     "run_study": "study.runner",
+    "scaling": "study.scaling.study",
     "span": "recording.marks",
     "write_graph": "report.causal_files",
     "write_table": "formats.table_csv",

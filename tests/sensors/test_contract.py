@@ -36,7 +36,7 @@ def report(tmp_path_factory):
     sysfs.zone("intel-rapl:0", "package-0")
     (folder / "users").write_text(f"{os.getpid()} 50\n")
     env = os.environ | sysfs.perf() | build_driver(folder)
-    env |= {"CUDA_VISIBLE_DEVICES": "0,1", "NVML_SIM_GPUS": "2"}
+    env |= {"CUDA_VISIBLE_DEVICES": "0,1", "NVML_SIM_GPUS": "2", "NVML_SIM_NO_GPM": "2"}
     env |= {"NVML_SIM_USERS": str(folder / "users")}
     program = Path(__file__).parents[1] / "support" / "exercise_sensors.py"
     return json.loads(subprocess.check_output([sys.executable, program], env=env))

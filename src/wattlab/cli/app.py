@@ -16,6 +16,7 @@ from wattlab.cli.exporter import exporter
 from wattlab.cli.mfu import mfu
 from wattlab.cli.mutate import mutate
 from wattlab.cli.run import run
+from wattlab.cli.scaling import scaling
 from wattlab.cli.show import show
 from wattlab.cli.study import study
 from wattlab.cli.table import table
@@ -43,6 +44,7 @@ app.command(rich_help_panel="Utilisation")(mfu)
 app.command(rich_help_panel="Utilisation")(top)
 app.command(rich_help_panel="Utilisation")(exporter)
 app.command(rich_help_panel="Utilisation")(cluster)
+app.command(rich_help_panel="Utilisation")(scaling)
 
 
 def _print_version(wanted: bool) -> None:

@@ -93,7 +93,7 @@ def _link(e: Evidence) -> _Finding:
 
 
 def _starved(e: Evidence) -> _Finding:
-    if not e.util_percent or e.util_percent >= FED_PERCENT or _reaches(e.mfu, GOOD_MFU):
+    if not e.util_percent or e.util_percent >= FED_PERCENT:
         return None
     low, high = ONE_THREAD_PERCENT
     one_thread = low <= (e.host_cpu_percent or 0.0) / (e.gpus or 1) <= high

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from wattlab.recording.gpu_stats import card_stats
+from wattlab.recording.hardware_stats import card_hardware
 from wattlab.recording.meters import Meter, duplicates, gpu_meters, rapl_meter
 from wattlab.schema.record import Device, Host
 from wattlab.schema.summary import DeviceSummary
@@ -46,6 +47,7 @@ def describe_devices(host: Host, readings: Readings, window: Window) -> Devices:
             integrated=check.over(window) if check else None,
             tick_s=meter.curve.tick_s if meter.curve else None,
             gpu_stats=card_stats(device.id, readings, window, energy) if is_gpu else None,
+            hardware=card_hardware(device.id, readings, window) if is_gpu else None,
         )
         summaries.append(summary)
         if summary.counted:

@@ -12,8 +12,9 @@ from wattlab.timeline.energy import Energy
 from wattlab.timeline.series import Series, Window
 
 # NVML's reasons for a lower clock. Idleness and clocks that the user set are not throttling.
+POWER_CAP_BIT = 0x4
 THROTTLE_BITS = {
-    0x4: "power cap",
+    POWER_CAP_BIT: "power cap",
     0x8: "hardware slowdown",
     0x20: "software thermal",
     0x40: "hardware thermal",

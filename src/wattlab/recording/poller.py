@@ -32,6 +32,7 @@ class Poller:
         self._changed_after_s = -math.inf
         self._working = False
         self._finishing = False
+        self._stopped = False
         self._wake = threading.Lock()  # held; released to cut a wait short
         self._wake.acquire()
         threading.Thread(target=self._poll, name=sensor.name, daemon=True).start()
@@ -42,6 +43,10 @@ class Poller:
 
     def finish(self) -> None:
         self._finishing = True
+        self.wake()
+
+    def stop(self) -> None:
+        self._stopped = True
         self.wake()
 
     def has_passed(self, t_s: float) -> bool:
@@ -59,7 +64,7 @@ class Poller:
         ticking = sensor.timing == "ticking"
         last: Sequence[float] | None = None
         since_s, written_s = clock(), -math.inf
-        while True:
+        while not self._stopped:
             began_s = clock()
             try:
                 values = sensor.read()

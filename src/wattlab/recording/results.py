@@ -15,8 +15,6 @@ from wattlab.recording.job_share import job_share
 from wattlab.recording.parts import ESTIMATE, Parts, arrange
 from wattlab.recording.seconds import gpu_seconds
 from wattlab.recording.span_results import span_results
-from wattlab.recording.verdict import diagnose_readings
-from wattlab.recording.working_time import declared_work
 from wattlab.schema.record import RUN_FORMAT
 from wattlab.schema.summary import DeviceSummary, HostSummary, ProcessStats, Summary
 from wattlab.schema.throughput import Throughput
@@ -142,10 +140,15 @@ def work_out(record: Record) -> Results:
         outside_spans=spans.outside,
         metrics=marks.metrics,
         hardware=combined_hardware([d.hardware for d in devices.summaries if d.hardware]),
-        diagnosis=diagnose_readings(gpus, readings, declared_work(marks, window)),
         throughput=_throughput(marks, parts, window, devices.summaries),
         warnings=tuple(dict.fromkeys(warnings)),
     )
+    if gpus:  # other runs end without loading the rest
+        from wattlab.recording.verdict import diagnose_readings
+        from wattlab.recording.working_time import declared_work
+
+        found = diagnose_readings(gpus, readings, declared_work(marks, window), summary.throughput)
+        summary = replace(summary, diagnosis=found)
     curves = {uuid: parts.meters[uuid].curve for uuid in parts.gpu}
     return Results(summary, gpu_seconds(curves, readings, window, host.utc_offset_s))
 

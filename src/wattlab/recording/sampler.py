@@ -50,7 +50,7 @@ def main(parent: Connection) -> None:
 
 
 def _serve(parent: Connection, parent_pid: int, files: dict[Poller, AppendFile]) -> None:
-    pollers = list(files)
+    pollers = [poller for poller in files if poller.sensor.timing != "slow"]
     _wait(lambda: all(poller.read_s > 0 for poller in pollers), FIRST_READ_S)
     parent.send("ready")
     # A forked child of the parent can hold the socket open, so look at the parent itself too.
@@ -61,7 +61,7 @@ def _serve(parent: Connection, parent_pid: int, files: dict[Poller, AppendFile])
             _catch_up([p for p in pollers if p.sensor.timing == "instant"], EDGE_READ_S)
             parent.send("marked")
         else:
-            for poller in pollers:
+            for poller in files:
                 poller.finish()
             _catch_up(pollers, LAST_READ_S)
             return

@@ -42,6 +42,7 @@ class Device:
     """The job has only a slice of this device (MIG)."""
     power_limit_w: float | None = None
     memory_bytes: int | None = None
+    max_sm_clock_mhz: float | None = None
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ MISSING = float("nan")
 # instant: up to date whenever it is read, so it is also read at the run's exact edges
 # ticking: advances in steps, so only changes are kept and it is followed past the run's end
 # sampled: neither
-Timing = Literal["instant", "ticking", "sampled"]
+# slow: a read can block, so neither the run's start nor its end waits for one
+Timing = Literal["instant", "ticking", "sampled", "slow"]
 
 
 class Sensor(Protocol):

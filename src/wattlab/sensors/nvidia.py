@@ -7,8 +7,10 @@ import pynvml
 
 from wattlab.schema.record import Device, Inventory, Problem
 from wattlab.sensors.base import Found, Sensor
+from wattlab.sensors.gpm import open_gpm
 from wattlab.sensors.gpu_users import UsersSensor
 from wattlab.sensors.hardware import NVIDIA, has_gpu_from
+from wattlab.sensors.links import LinkSensor
 from wattlab.sensors.nvml import SOURCE, Card, EnergySensor, StatusSensor
 from wattlab.sensors.visible import Selected, select_cards
 
@@ -47,6 +49,7 @@ def discover(sysfs: Path, environ: Mapping[str, str], job: Callable[[], frozense
         card = f"gpu{number}", device.id, cards[device.id]
         counter = EnergySensor(*card)
         sensors += [counter, StatusSensor(*card, counter), UsersSensor(*card, job)]
+        sensors.append(open_gpm(*card) or LinkSensor(*card))
     warnings = _order_warnings(selected, cards, environ)
     return Found(Inventory(devices, tuple(problems), warnings, _driver()), tuple(sensors))
 
@@ -77,6 +80,7 @@ def _describe(choice: Selected, card: Card) -> Device:
         shared=choice.shared or bool(mig_mode and mig_mode[0]),
         power_limit_w=limit_mw / 1e3 if limit_mw else None,
         memory_bytes=memory.total if memory else None,
+        max_sm_clock_mhz=card.ask("nvmlDeviceGetMaxClockInfo", pynvml.NVML_CLOCK_SM) or None,
     )
 
 

@@ -42,7 +42,8 @@ class Card:
         value = self.ask(function, *arguments)
         return MISSING if value is None else float(value)
 
-    def fields(self, *ids: int) -> list[float]:
+    def fields(self, *ids: int | tuple[int, int]) -> list[float]:
+        """Each is a field id, or an id and a scope."""
         fields = self.ask("nvmlDeviceGetFieldValues", list(ids))
         if fields is None:
             return [MISSING] * len(ids)

@@ -1,0 +1,36 @@
+"""`wattlab exporter`"""
+
+import contextlib
+import signal
+import sys
+from typing import Annotated
+
+import typer
+
+
+def exporter(
+    address: Annotated[
+        str, typer.Option(help="Where to listen. With 0.0.0.0, anyone on the network can read.")
+    ] = "127.0.0.1",
+    port: Annotated[int, typer.Option(help="0 takes a free one.")] = 9410,
+    dashboard: Annotated[
+        bool, typer.Option("--dashboard", help="Print the Grafana dashboard, and serve nothing.")
+    ] = False,
+) -> None:
+    """Serve this host's energy and GPU activity to Prometheus, until it is stopped.
+
+    Example: wattlab exporter --port 9410
+    """
+    from wattlab.integrations.exporter import dashboard as grafana_dashboard
+    from wattlab.integrations.exporter import serve_metrics
+    from wattlab.report.text import plain
+
+    if dashboard:
+        print(grafana_dashboard(), end="")
+        return
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with contextlib.suppress(KeyboardInterrupt), serve_metrics(address, port) as server:
+        for line in (*server.problems, f"serving {server.url}"):
+            print(f"wattlab: {plain(line)}", file=sys.stderr, flush=True)
+        while True:
+            signal.pause()

@@ -1,0 +1,124 @@
+"""Watching a whole host, for `wattlab top` and `wattlab exporter`."""
+
+import math
+import os
+import platform
+import time
+from datetime import UTC, datetime
+
+from wattlab.errors import WattlabError
+from wattlab.recording.gpu_stats import THROTTLE_BITS
+from wattlab.recording.hardware_stats import card_hardware
+from wattlab.recording.meters import Meter, duplicates, gpu_meters, rapl_meter
+from wattlab.recording.recent import KEPT_S, Collector
+from wattlab.recording.verdict import diagnose_readings
+from wattlab.schema.record import Device
+from wattlab.schema.snapshot import GpuNow, Snapshot, ZoneNow
+from wattlab.sensors.discovery import discover
+from wattlab.sensors.gpu_users import UsersSensor
+from wattlab.sensors.process_tree import ProcessTreeSensor
+from wattlab.sensors.target import Target
+from wattlab.store.readings import Readings
+from wattlab.timeline.series import Window
+
+# Means are over this long, and a reading that is older is no longer shown.
+NOW_S = 3.0
+
+
+class Watcher:
+    """Every card that the driver shows, as in `nvidia-smi`: `CUDA_VISIBLE_DEVICES` is a job's."""
+
+    def __init__(self) -> None:
+        found = discover(Target(os.getpid(), environ={}))
+        devices = found.inventory.devices
+        self._zones = tuple(device for device in devices if device.kind in ("package", "dram"))
+        self._cards = [device for device in devices if device.kind == "gpu"]
+        self.problems = tuple(f"{problem.part}: {problem}" for problem in found.inventory.problems)
+        self.has_devices = bool(self._zones or self._cards)
+        sensors = [s for s in found.sensors if not isinstance(s, ProcessTreeSensor | UsersSensor)]
+        self._collector = Collector(sensors, self._zones)
+        self._started_s = time.monotonic()
+
+    def snapshot(self) -> Snapshot:
+        readings, totals_j = self._collector.collect()
+        now_s = time.monotonic()
+        now = Window(max(now_s - NOW_S, self._started_s), now_s)
+        lately = Window(max(now_s - KEPT_S, self._started_s), now_s)
+        repeated = duplicates(self._zones, readings)
+        return Snapshot(
+            host=platform.node(),
+            taken_at=datetime.now(UTC).isoformat(),
+            cpu=tuple(
+                _zone(zone, _mean_w(rapl_meter(zone, readings), now), totals_j)
+                for zone in self._zones
+                if zone.id not in repeated
+            ),
+            gpus=tuple(
+                _gpu(index, card, readings, now, lately) for index, card in enumerate(self._cards)
+            ),
+            problems=self.problems,
+        )
+
+    def close(self) -> None:
+        self._collector.close()
+
+
+def snapshot(duration_s: float = NOW_S) -> Snapshot:
+    """Watch this host's CPU packages and GPUs for `duration_s`, and say what they are doing."""
+    if not 0 < duration_s <= KEPT_S:
+        raise WattlabError(f"Watch for more than 0 and up to {KEPT_S:g} s, not {duration_s:g}.")
+    watcher = Watcher()
+    try:
+        time.sleep(duration_s if watcher.has_devices else 0)
+        return watcher.snapshot()
+    finally:
+        watcher.close()
+
+
+def _mean_w(meter: Meter, window: Window) -> float | None:
+    energy = meter.over(window)
+    if energy.joules is None or not energy.coverage:
+        return None
+    return energy.joules / (energy.coverage * window.duration_s)
+
+
+def _zone(zone: Device, power_w: float | None, totals_j: dict[str, float]) -> ZoneNow:
+    return ZoneNow(zone.id, zone.kind, power_w, None if power_w is None else totals_j.get(zone.id))
+
+
+def _gpu(index: int, card: Device, readings: Readings, now: Window, lately: Window) -> GpuNow:
+    def latest(quantity: str) -> float | None:
+        series = readings.series(card.id, quantity)
+        if not len(series.t_s) or series.t_s[-1] < now.end_s - NOW_S:
+            return None
+        return None if math.isnan(value := float(series.values[-1])) else value
+
+    def mean(quantity: str) -> float | None:
+        known = latest(quantity) is not None
+        return readings.series(card.id, quantity).within(now).mean() if known else None
+
+    meter, _ = gpu_meters(card, readings, now)
+    power_w = _mean_w(meter, now)
+    reasons = latest("clock_reasons")
+    return GpuNow(
+        index=index,
+        id=card.id,
+        name=card.name,
+        answering=any(latest(name) is not None for name in ("energy_j", "power_w", "temp_celsius")),
+        power_w=power_w,
+        power_method="unavailable" if power_w is None else meter.method,
+        power_limit_w=card.power_limit_w,
+        # A counter that stands still would read as a card that draws nothing.
+        energy_j=latest("energy_j") if meter.method == "counter" else None,
+        util_percent=mean("util_percent"),
+        memory_util_percent=mean("memory_util_percent"),
+        memory_used_bytes=latest("memory_used_bytes"),
+        memory_bytes=card.memory_bytes,
+        temp_celsius=latest("temp_celsius"),
+        sm_clock_mhz=latest("sm_clock_mhz"),
+        throttle_reasons=None
+        if reasons is None
+        else tuple(name for bit, name in THROTTLE_BITS.items() if int(reasons) & bit),
+        hardware=card_hardware(card.id, readings, now),
+        diagnosis=diagnose_readings([card], readings, lately),
+    )

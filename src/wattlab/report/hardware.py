@@ -1,0 +1,83 @@
+"""GPU activity, traffic and the diagnosis, as rows of text."""
+
+from collections.abc import Iterator
+
+from wattlab.schema.diagnosis import Diagnosis, Verdict
+from wattlab.schema.hardware import ACTIVITY, Hardware
+from wattlab.schema.summary import Summary
+
+VERDICTS: dict[Verdict, str] = {
+    "input_bound": "input-bound",
+    "launch_bound": "small kernels or launch-bound",
+    "memory_bandwidth_bound": "memory-bandwidth-bound",
+    "pcie_bound": "PCIe-bound",
+    "communication_bound": "communication-bound",
+    "batch_too_small": "batch too small",
+    "throttled": "throttled",
+    "compute_bound": "compute-bound",
+    "not_enough_evidence": "not enough evidence",
+}
+_UNITS = ("SMs", "occupancy", "tensor", "FP16", "FP32", "FP64", "integer", "memory bandwidth")
+_LABELS = dict(zip(ACTIVITY, _UNITS, strict=True))
+_GROUPS = {"pcie_percent": "share of the PCIe link", "pcie_t": "PCIe", "pcie_r": "PCIe"}
+_GROUPS |= {"nvlink": "NVLink", **_LABELS}
+
+
+def hardware_rows(summary: Summary, *, full: bool) -> Iterator[tuple[str, str]]:
+    """After a run, only a verdict; with `full`, also the figures and what is missing."""
+    if full and summary.hardware:
+        cards = [device for device in summary.devices if device.hardware]
+        if text := _activity(summary.hardware):
+            yield "Activity", text
+        if text := _traffic(summary.hardware):
+            yield "Traffic", text + (" (means of the cards)" if len(cards) > 1 else "")
+        for card in cards if len(cards) > 1 else ():
+            if card.hardware and (text := _activity(card.hardware) or _traffic(card.hardware)):
+                yield f"  {card.id[:12]}", text
+        yield from (("Missing", text) for text in missing_figures(summary.hardware))
+    if summary.diagnosis and (full or summary.diagnosis.verdict != "not_enough_evidence"):
+        yield "Diagnosis", describe_verdict(summary.diagnosis)
+        yield "Next", summary.diagnosis.next_step
+
+
+def describe_verdict(diagnosis: Diagnosis) -> str:
+    return ": ".join(filter(None, [VERDICTS[diagnosis.verdict], "; ".join(diagnosis.evidence)]))
+
+
+def missing_figures(hardware: Hardware) -> list[str]:
+    """A line for each reason."""
+    by_reason: dict[str, dict[str, None]] = {}
+    for name, reason in hardware.missing.items():
+        for prefix, label in _GROUPS.items():
+            if name.startswith(prefix):
+                by_reason.setdefault(reason, {})[label] = None
+    return [f"{', '.join(labels)}: {reason}" for reason, labels in by_reason.items()]
+
+
+def rate(bytes_per_s: float) -> str:
+    for prefix, size in (("G", 1e9), ("M", 1e6)):
+        if bytes_per_s >= size:
+            return f"{bytes_per_s / size:.1f} {prefix}B/s"
+    return f"{bytes_per_s / 1e3:.0f} kB/s"
+
+
+def _activity(hardware: Hardware) -> str:
+    return ", ".join(
+        f"{label} {percent:.0f}%"
+        for name, label in _LABELS.items()
+        if (percent := getattr(hardware, name)) is not None
+    )
+
+
+def _traffic(hardware: Hardware) -> str:
+    share = "" if hardware.pcie_percent is None else f" ({hardware.pcie_percent:.0f}% of the link)"
+    sampled = "" if hardware.source == "gpm" else ", sampled"
+    links = (
+        ("PCIe", hardware.pcie_rx_bytes_per_s, hardware.pcie_tx_bytes_per_s, share + sampled),
+        ("NVLink", hardware.nvlink_rx_bytes_per_s, hardware.nvlink_tx_bytes_per_s, ""),
+    )
+    return "; ".join(
+        f"{name} {rate(received)} in, {rate(sent)} out{note}"
+        for name, received, sent, note in links
+        if received is not None and sent is not None
+    )
