@@ -106,6 +106,15 @@ def test_chat_sends_its_settings_and_history(ask, server, path):
     }
 
 
+def test_each_turn_is_in_the_report_before_the_next_prompt(ask, folder):
+    def prompts():
+        for done in range(15):
+            assert len(saved(folder)["interactions"]) == done
+            yield "Hi"
+
+    ask(*[reply("a")] * 15, prompts=prompts())
+
+
 def test_history_can_be_left_out(ask, server):
     ask(reply("A"), reply("B"), prompts=["a", "b"], history=False)
     assert server.requests[1].body["messages"] == [{"role": "user", "content": "b"}]

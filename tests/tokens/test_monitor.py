@@ -2,6 +2,8 @@ import asyncio
 import json
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -166,13 +168,71 @@ def test_without_text_nothing_spells_it_out(tmp_path):
     assert load_tokens(tmp_path).summary.total_tokens == 1
 
 
-def test_a_long_session_is_not_rewritten_for_every_turn(tmp_path, monkeypatch):
-    written = []
-    monkeypatch.setattr(files, "replace_file", lambda _, text: written.append(len(text)))
+@pytest.mark.parametrize(("alone", "turns_behind"), [(True, 0), (False, 5)])
+def test_the_report_is_rewritten_within_a_share_of_the_time(
+    tmp_path, monkeypatch, alone, turns_behind
+):
+    now_s, write = [0.0], files.replace_file
+
+    def slow_write(path, text):
+        now_s[0] += 0.01
+        write(path, text)
+
+    def saved():
+        return len(json.loads((tmp_path / "tokens.json").read_text())["interactions"])
+
+    monkeypatch.setattr(files, "replace_file", slow_write)
+    monkeypatch.setattr(files, "time", SimpleNamespace(monotonic=lambda: now_s[0]))
     with TokenMonitor(tmp_path) as monitor:
-        for _ in range(1000):
+        if not alone:
+            monitor.interaction()
+        for _ in range(15):
+            now_s[0] += 1
             list(monitor.track("abc"))
-    assert sum(written) < 10 * max(written)
+        assert saved() == 15 - turns_behind
+        list(monitor.track("abc"))
+        assert saved() == 15 - turns_behind
+        monitor.save()
+        assert saved() == 16
+
+
+def test_ctrl_c_during_a_save_gives_no_turn_anothers_tokens(tmp_path):
+    with TokenMonitor(tmp_path) as monitor:
+        with (
+            patch.object(files, "_tokens_json", side_effect=KeyboardInterrupt),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            list(monitor.track("abc"))
+        with monitor.interaction() as turn:
+            turn.token(0, '"\\中', count=2, reasoning=True, metadata={"p": [0.5]})
+    assert [turn.total_tokens for turn in monitor.interactions] == [3, 2]
+    assert load_tokens(tmp_path) == monitor.report()
+
+
+def test_a_discarded_turn_is_left_out():
+    with TokenMonitor() as monitor:
+        with monitor.interaction() as turn:
+            turn.token(1)
+            turn.discard()
+        with pytest.raises(WattlabError, match="discarded"):
+            _ = turn.result
+        with monitor.interaction() as kept:
+            kept.token(2)
+        with pytest.raises(WattlabError, match="already saved"):
+            kept.discard()
+    assert [turn.interaction_id for turn in monitor.interactions] == [1]
+
+
+def test_reasoning_that_was_never_sent_does_not_shorten_tpot(at):
+    chunks = [(ms, {"count": None}) for ms in (5000, 5020, 5040)]
+    turn, summary = reply(at, chunks, prompt_tokens=4, completion_tokens=503, reasoning_tokens=500)
+    assert (turn.total_tokens, turn.tpot_ms) == (503, 20)
+    assert [band.from_tokens for band in summary.by_context if band.gap_ms] == [256]
+    assert "500 reasoning tokens" in summary.notes[0]
+
+
+def test_the_wait_for_an_empty_reply_is_not_decoding(at):
+    assert reply(at, [])[1].decode_time_ms is None
 
 
 def test_a_killed_session_keeps_every_turn_that_ended(script, show, tmp_path):

@@ -42,7 +42,7 @@ def begin_block(options: Options) -> "OwnBlock | JoinedBlock":
 
 class OwnBlock:
     def __init__(self, target: Target, options: Options) -> None:
-        command = [sys.executable, *sys.orig_argv[1:]]
+        command = options.command or (sys.executable, *sys.orig_argv[1:])
         self._recorder = Recorder(target, command, os.getcwd(), options)
         try:
             self._recorder.start()

@@ -27,6 +27,8 @@ class Options:
     watts_per_thread: float | None = None
     baseline_s: float | None = None
     run_id: str | None = None
+    command: tuple[str, ...] | None = None
+    """What the record of a block gives as its command, in place of this program's own."""
 
     def __post_init__(self) -> None:
         require_positive("watts per thread", self.watts_per_thread)

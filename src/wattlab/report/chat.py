@@ -44,4 +44,4 @@ def describe_source(source: Source, *, history: bool) -> str:
         manner = "It continues each prompt, with no chat template or history."
     else:
         manner = "It sees the earlier turns." if history else "It sees each prompt alone."
-    return f"{source.name or 'The model'} {place}. {manner}"
+    return f"{source.name or 'The model'} {place}. {manner}".replace("\n", r"\n")

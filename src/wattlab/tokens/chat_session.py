@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Self
 
 from wattlab.errors import WattlabError
-from wattlab.recording.measurement import measure
+from wattlab.recording.measurement import Measurement
+from wattlab.recording.recorder import Options
 from wattlab.store import layout
 from wattlab.tokens.chat_options import (
     AskAgain,
@@ -28,6 +29,8 @@ from wattlab.tokens.monitor import TokenMonitor
 from wattlab.tokens.records import Interaction
 
 Guard = Callable[[], contextlib.AbstractContextManager[object]]
+# Past this, rewriting `tokens.json` for each turn is slow, and the monitor's own pace applies.
+TURNS_SAVED_AT_ONCE = 500
 
 
 class ChatSession:
@@ -95,26 +98,26 @@ class ChatSession:
                     with guard():
                         self.source.generate(turn, messages, collect)
                 except NotAnswered:
-                    turn._draft.warmup = True  # which is how a turn stays out of the record
+                    turn.discard()
                     raise
         finally:
             if answer and self.source.converses and self._options.history:
                 self._history = [*messages, {"role": "assistant", "content": "".join(answer)}]
+            if len(self.monitor.interactions) <= TURNS_SAVED_AT_ONCE:
+                self.monitor.save()
         return turn.result
 
     def _record(self) -> None:
         """From the first reply on. A remote model's energy is not this machine's."""
         if self._recording or self.source.remote:
             return
-        self._recording, words = True, sys.orig_argv
+        self._recording, command = True, None
         if not self._options.keep_text:  # a record keeps the command line, which may hold prompts
-            sys.orig_argv = [*words[:2], "[arguments not kept]"]
+            command = (sys.executable, *sys.orig_argv[1:2], "[arguments not kept]")
         try:
-            self._stack.enter_context(measure(self.folder))
+            self._stack.enter_context(Measurement(Options(self.folder.absolute(), command=command)))
         except (WattlabError, OSError) as error:
             warnings.warn(f"Tokens are timed, but energy is not recorded: {error}", stacklevel=1)
-        finally:
-            sys.orig_argv = words
 
 
 def _open_source(options: ChatOptions) -> Source:

@@ -55,7 +55,7 @@ def complete(draft: Draft, number: int, utc_offset_s: float, *, keep_text: bool)
     response = draft.response
     if response is None and any(text is not None for text in texts):
         response = "".join(text or "" for _, text in visible)
-    later = total - first_chunk_size(tokens)
+    later = later_tokens(tokens, total, draft.reasoning_tokens)
     spread_ns = last_ns - times_ns[0] if times_ns else 0
     inference_ms = (last_ns - draft.encoded_ns) / 1e6
     reasoning = draft.reasoning_tokens
@@ -85,8 +85,17 @@ def complete(draft: Draft, number: int, utc_offset_s: float, *, keep_text: bool)
     )
 
 
-def first_chunk_size(tokens: tuple[Token, ...]) -> int:
-    return next((place for place, token in enumerate(tokens) if token.chunk > 1), len(tokens))
+def later_tokens(tokens: tuple[Token, ...], total: int, reasoning: int | None) -> int:
+    """How many of `total` were generated after the first chunk arrived."""
+    first = next((place for place, token in enumerate(tokens) if token.chunk > 1), len(tokens))
+    return total - unsent_tokens(tokens, total, reasoning) - first
+
+
+def unsent_tokens(tokens: tuple[Token, ...], total: int, reasoning: int | None) -> int:
+    """Reasoning that a server counts but does not send. It was over before the first chunk."""
+    if not reasoning or total <= max(reasoning, len(tokens)):  # the total does not include it
+        return 0
+    return 0 if any(token.reasoning for token in tokens) else reasoning
 
 
 def _texts(arrivals: list[Arrival]) -> list[str | None]:
@@ -117,8 +126,8 @@ def _tokens(
         if not keep_text:  # ids spell the text out too
             token_id = text = None
         unix_s, hidden = t_ns / 1e9 + utc_offset_s, bool(reasoning)
-        for _ in range((count or 1) - 1):
-            blank = None if text is None else ""
+        while count and count > 1:
+            blank, count = None if text is None else "", count - 1
             tokens.append(Token(len(tokens) + 1, None, blank, each_ms, unix_s, {}, chunk, hidden))
         extra = storable(extra) if extra else {}
         tokens.append(Token(len(tokens) + 1, token_id, text, each_ms, unix_s, extra, chunk, hidden))

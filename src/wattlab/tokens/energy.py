@@ -26,7 +26,7 @@ from wattlab.timeline.energy import Energy, add, unavailable
 from wattlab.timeline.intervals import Intervals, cover
 from wattlab.timeline.segments import Spans
 from wattlab.timeline.series import Floats, Window
-from wattlab.tokens.draft import first_chunk_size
+from wattlab.tokens.draft import later_tokens
 from wattlab.tokens.records import Interaction, TokenEnergy
 
 # A counter's value at an instant is known only once it has ticked again.
@@ -55,7 +55,11 @@ def add_energy(turns: Sequence[Interaction]) -> tuple[list[Interaction], TokenEn
     parts = arrange(inventory, devices.counted, cpu_time, watts)
 
     tokens = sum(turn.total_tokens for turn in mine)
-    later = sum(t.total_tokens - first_chunk_size(t.tokens) for t in mine if t.tpot_ms is not None)
+    later = sum(
+        later_tokens(t.tokens, t.total_tokens, t.reasoning_tokens)
+        for t in mine
+        if t.tpot_ms is not None
+    )
     prefill, decode = _phases(parts, window, replies, first_s, decodes=later > 0)
     cards = {device.id: device.gpu_stats for device in devices.summaries if device.gpu_stats}
     summary = TokenEnergy(

@@ -6,26 +6,42 @@ import os
 import time
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from json.encoder import encode_basestring_ascii
 from pathlib import Path
 
 from wattlab.errors import WattlabError
 from wattlab.store.append import AppendFile
 from wattlab.store.documents import replace_file
 from wattlab.tokens import txt
-from wattlab.tokens.records import Interaction, Session, TokenReport
+from wattlab.tokens.records import Interaction, Session, Token, TokenReport
 from wattlab.tokens.summary import make_report
 
 REPORT = "tokens.json"
 TEXT = "tokens.txt"
 JOURNAL = "tokens.jsonl"
-# `tokens.json` is rewritten after each of the first turns. Later it is when the session has
-# grown GROWTH-fold, or when PAUSE_FACTOR times the last rewrite's cost has passed.
+# `tokens.json` is rewritten after each of the first turns, and then as often as fits in a share
+# of the time: a smaller one while other replies are being timed, since it holds those up.
 FIRST_TURNS = 10
-GROWTH = 4
-PAUSE_FACTOR = 1_000
+TIME_SHARE = 0.02
+TIME_SHARE_WHILE_TIMING = 0.001
 LARGE_KEYS = ("summary", "interactions")
 
 _json = json.JSONEncoder(allow_nan=False, default=vars, check_circular=False).encode
+
+
+@dataclass(frozen=True)
+class _Entry:
+    """An interaction as it is written. Its tokens are most of the work, which is done once."""
+
+    interaction: Interaction
+    fields_json: str
+    tokens_json: str
+    text: str
+
+    def line(self, latest: Interaction) -> str:
+        fields = self.fields_json if latest is self.interaction else _fields_json(latest)
+        return f'{{{fields}, "tokens": [{self.tokens_json}]}}'
 
 
 class SessionFiles:
@@ -33,10 +49,9 @@ class SessionFiles:
 
     def __init__(self, folder: Path, session: Session) -> None:
         self._folder, self._session = folder, session
-        self._tokens = self._size_saved = 0
-        self._due_s = 0.0
-        self._token_lists: list[str] = []
-        self._texts: list[str] = [txt.heading(session)]
+        self._entries: list[_Entry] = []
+        self._turns_in_report = 0
+        self._saved_at_s = self._save_took_s = 0.0
         try:
             folder.mkdir(parents=True, exist_ok=True)
             for name in (REPORT, TEXT, JOURNAL):
@@ -51,41 +66,52 @@ class SessionFiles:
                 f"Cannot write in the folder {folder}: {error.strerror}. Choose another."
             ) from error
         self._journal, self._text = AppendFile(folder / JOURNAL), AppendFile(folder / TEXT)
-        self._text.write(self._texts[0].encode())
+        self._text.write(txt.heading(session).encode())
         self._save(make_report(session, (), finished=False))
 
-    def add(self, interactions: Sequence[Interaction]) -> None:
-        """Save the last of `interactions`."""
-        last = interactions[-1]
-        self._token_lists.append(_json(last.tokens))
-        self._journal.write(f"{_line(last, self._token_lists[-1])}\n".encode())
-        self._texts.append(txt.interaction(last))
-        self._text.write(self._texts[-1].encode())
-        self._tokens += len(last.tokens)
-        size = self._tokens + len(interactions)
-        began_s = time.monotonic()
-        if (
-            len(interactions) <= FIRST_TURNS
-            or size >= GROWTH * self._size_saved
-            or began_s > self._due_s
-        ):
+    def add(self, interactions: Sequence[Interaction], *, others_open: bool) -> None:
+        """Save those of the session's `interactions` that are new."""
+        share = TIME_SHARE_WHILE_TIMING if others_open else TIME_SHARE
+        affordable = self._save_took_s <= share * (time.monotonic() - self._saved_at_s)
+        if affordable or self._turns_in_report < FIRST_TURNS:
+            self.catch_up(interactions)
+        else:
+            self._append(interactions)
+
+    def catch_up(self, interactions: Sequence[Interaction]) -> None:
+        """As `add`, and `tokens.json` is rewritten whatever that costs."""
+        self._append(interactions)
+        if len(interactions) > self._turns_in_report:
+            began_s = time.monotonic()
             self._save(make_report(self._session, interactions, finished=False, energy=False))
-            self._size_saved = size
-            self._due_s = began_s + PAUSE_FACTOR * (time.monotonic() - began_s)
+            self._turns_in_report, self._saved_at_s = len(interactions), time.monotonic()
+            self._save_took_s = self._saved_at_s - began_s
 
     def close(self, report: TokenReport) -> None:
+        self._append(report.interactions)
         self._journal.close()
         self._text.close()
         if self._save(report):
             with self._warning():
                 (self._folder / JOURNAL).unlink(missing_ok=True)
-                replace_file(self._folder / TEXT, "".join([*self._texts, txt.summary(report)]))
+                texts = [txt.heading(report), *(entry.text for entry in self._entries)]
+                replace_file(self._folder / TEXT, "".join([*texts, txt.summary(report)]))
+
+    def _append(self, interactions: Sequence[Interaction]) -> None:
+        """Usually one, but Ctrl-C may have cut the last call short."""
+        for turn in interactions[len(self._entries) :]:
+            entry = _Entry(
+                turn, _fields_json(turn), _tokens_json(turn.tokens), txt.interaction(turn)
+            )
+            self._entries.append(entry)
+            self._journal.write(f"{entry.line(turn)}\n".encode())
+            self._text.write(entry.text.encode())
 
     def _save(self, report: TokenReport) -> bool:
         # A line for each key, since `json` indents only with its slow encoder.
         head = [f'  "{k}": {_json(v)},\n' for k, v in vars(report).items() if k not in LARGE_KEYS]
         summary = ",\n".join(f'    "{k}": {_json(v)}' for k, v in vars(report.summary).items())
-        lines = ",\n".join(map(_line, report.interactions, self._token_lists))
+        lines = ",\n".join(map(_Entry.line, self._entries, report.interactions))
         large = f'  "summary": {{\n{summary}\n  }},\n  "interactions": [\n{lines}\n  ]\n'
         text = "".join(["{\n", *head, large, "}\n"])
         with self._warning():
@@ -102,7 +128,20 @@ class SessionFiles:
             warnings.warn(message, stacklevel=1)
 
 
-def _line(interaction: Interaction, tokens_json: str) -> str:
-    """Tokens are most of the work, so they are turned into JSON once."""
-    rest = {key: value for key, value in vars(interaction).items() if key != "tokens"}
-    return f'{_json(rest)[:-1]}, "tokens": {tokens_json}}}'
+def _fields_json(interaction: Interaction) -> str:
+    return _json({key: value for key, value in vars(interaction).items() if key != "tokens"})[1:-1]
+
+
+def _tokens_json(tokens: Sequence[Token]) -> str:
+    """Spelled out, which is faster than the encoder's call back for each token."""
+    quote = encode_basestring_ascii
+    return ", ".join(
+        [
+            f'{{"step": {t.step}, "token_id": {"null" if t.token_id is None else t.token_id}, '
+            f'"token_text": {"null" if t.token_text is None else quote(t.token_text)}, '
+            f'"generation_time_ms": {t.generation_time_ms!r}, "timestamp": {t.timestamp!r}, '
+            f'"metadata": {_json(t.metadata) if t.metadata else "{}"}, "chunk": {t.chunk}, '
+            f'"reasoning": {"true" if t.reasoning else "false"}}}'
+            for t in tokens
+        ]
+    )

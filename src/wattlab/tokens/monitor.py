@@ -114,6 +114,12 @@ class TokenMonitor:
         """Everything so far. With a recording, this waits a moment for the sensors' readings."""
         return self._report or make_report(self._session, self.interactions, finished=False)
 
+    def save(self) -> None:
+        """Bring `tokens.json` up to date now. In a long, fast session it may otherwise lag."""
+        with self._lock:
+            if self._files and self._report is None:
+                self._files.catch_up(self._interactions)
+
     def close(self) -> TokenReport:
         """End what is still open, and save the summary. Closing again returns the same."""
         with self._lock:
@@ -147,8 +153,8 @@ class TokenMonitor:
                 if (target := sink.current) is not None and not self._session.remote:
                     for stamp in stamps(draft):
                         target.put(stamp)
-                if self._files:
-                    self._files.add(self._interactions)
+            if self._files:
+                self._files.add(self._interactions, others_open=bool(self._open))
         return tuple(kept)
 
     def _close_at_exit(self) -> None:

@@ -23,20 +23,22 @@ def timing_rows(turn: Interaction) -> Iterator[Row]:
         _ms(turn.encode_time_ms or None),
         "" if turn.encode_time_ms else "not timed",
     )
-    yield "Inference time", _ms(turn.inference_time_ms), f"the sum over the {unit}s"
-    yield "Decode time", _ms(turn.decode_time_ms), FORMULAS["decode_time_ms"]
+    if turn.tokens:  # otherwise nothing marks where the one ends and the other begins
+        yield "Inference time", _ms(turn.inference_time_ms), f"the sum over the {unit}s"
+        yield "Decode time", _ms(turn.decode_time_ms), FORMULAS["decode_time_ms"]
     yield "Total time", _ms(turn.total_time_ms), FORMULAS["total_time_ms"]
     yield "Tokens", f"{turn.total_tokens}", ", ".join(_about_count(turn))
     if not turn.tokens:
         return
     mean_ms = turn.inference_time_ms / max(turn.total_tokens, 1)
-    yield "Mean per token", _ms(mean_ms), "inference time / tokens"
-    yield "Tokens per second", _number(turn.tokens_per_s), "tokens / inference time"
+    one = "chunk" if turn.count_source == "chunks" else "token"
+    yield f"Mean per {one}", _ms(mean_ms), f"inference time / {one}s"
+    yield f"{one.title()}s per second", _number(turn.tokens_per_s), f"{one}s / inference time"
     yield "First token (TTFT)", _ms(turn.ttft_ms), FORMULAS["ttft_ms"]
     if turn.first_visible_token_ms != turn.ttft_ms:
         visible = _ms(turn.first_visible_token_ms)
         yield "First visible token", visible, FORMULAS["first_visible_token_ms"]
-    yield "Later tokens (TPOT)", _ms(turn.tpot_ms), "(last token − first) / later tokens"
+    yield f"Later {one}s (TPOT)", _ms(turn.tpot_ms), f"(last {one} − first) / later {one}s"
     if turn.energy:
         yield "Energy", *_energy(turn.energy.total)
 
@@ -74,7 +76,7 @@ def summary_tables(summary: TokenSummary) -> list[list[Row]]:
     ]
     header = ("Time (ms)", "n", "mean", "median (P50)", "min", "max", "P95", "P99")
     energy: list[Row] = [("Energy", f"unavailable: {summary.energy_reason}")]
-    tables = [
+    tables: list[list[Row]] = [
         counts,
         [header, *times] if times else [],
         [(names[key], f"= {FORMULAS[key]}") for key in found],

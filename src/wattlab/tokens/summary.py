@@ -3,8 +3,10 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from statistics import fmean, linear_regression
 
+from wattlab.tokens.draft import unsent_tokens
 from wattlab.tokens.records import (
     CUT_SHORT,
     ContextBand,
@@ -68,13 +70,13 @@ def summarise(
 ) -> TokenSummary:
     total = sum(turn.total_tokens for turn in turns)
     whole = [turn for turn in turns if turn.finish_reason not in CUT_SHORT]
-    gaps = [list(_gaps(turn)) for turn in turns]
-    placed = [
-        (turn.prompt_tokens + before, gap_ms)
-        for turn, found in zip(turns, gaps, strict=True)
-        if turn.prompt_tokens is not None
-        for before, gap_ms in found
-    ]
+    gaps = [_gaps(turn) for turn in turns]
+    contexts: list[int] = []
+    placed_ms: list[float] = []
+    for turn, (befores, gaps_ms) in zip(turns, gaps, strict=True):
+        if turn.prompt_tokens is not None:
+            contexts += map(turn.prompt_tokens.__add__, befores)
+            placed_ms += gaps_ms
     busy_s = _busy_s(turns)
     timed = sum(turn.total_tokens for turn in turns if turn.tokens)
     return TokenSummary(
@@ -86,14 +88,14 @@ def summarise(
         generation_time_ms=stats([t.generation_time_ms for turn in turns for t in turn.tokens]),
         ttft_ms=stats(turn.ttft_ms for turn in turns),
         first_visible_token_ms=stats(turn.first_visible_token_ms for turn in turns),
-        gap_ms=stats([gap_ms for found in gaps for _, gap_ms in found]),
+        gap_ms=stats(chain.from_iterable(gaps_ms for _, gaps_ms in gaps)),
         tpot_ms=stats(turn.tpot_ms for turn in turns),
         tokens_per_s=timed / busy_s if busy_s else None,
         total_time_ms=stats(turn.total_time_ms for turn in turns),
         encode_time_ms=stats(turn.encode_time_ms or None for turn in turns),
-        decode_time_ms=stats(turn.decode_time_ms for turn in whole),
-        by_context=_bands(turns, placed),
-        ms_per_1000_context_tokens=_slope(placed),
+        decode_time_ms=stats(turn.decode_time_ms for turn in whole if turn.tokens),
+        by_context=_bands(turns, zip(contexts, placed_ms, strict=True)),
+        ms_per_1000_context_tokens=_slope(contexts, placed_ms),
         energy=energy,
         energy_reason=energy_reason,
         notes=tuple(_notes(turns, energy)),
@@ -123,18 +125,23 @@ def stats(values: Iterable[float | None]) -> Stats | None:
     return Stats(len(ordered), fmean(ordered), p50, ordered[0], ordered[-1], p50, p95, p99)
 
 
-def _gaps(turn: Interaction) -> Iterator[tuple[int, float]]:
+def _gaps(turn: Interaction) -> tuple[Sequence[int], list[float]]:
     """For each chunk after the first: the tokens generated before it, and the wait for it."""
-    per_entry = turn.total_tokens / max(len(turn.tokens), 1)
-    chunk, before, gap_ms = 1, 0, 0.0
-    for place, token in enumerate(turn.tokens):
+    tokens, total = turn.tokens, turn.total_tokens
+    if not tokens or tokens[-1].chunk == len(tokens) == total:  # one at a time, the usual case
+        return range(1, len(tokens)), [token.generation_time_ms for token in tokens[1:]]
+    unsent = unsent_tokens(tokens, total, turn.reasoning_tokens)
+    befores: list[int] = []
+    gaps_ms: list[float] = []
+    chunk = 1
+    for place, token in enumerate(tokens):
         if token.chunk != chunk:
-            if chunk > 1:
-                yield before, gap_ms
-            chunk, before, gap_ms = token.chunk, round(place * per_entry), 0.0
-        gap_ms += token.generation_time_ms
-    if chunk > 1:
-        yield before, gap_ms
+            chunk = token.chunk
+            befores.append(unsent + round(place * (total - unsent) / len(tokens)))
+            gaps_ms.append(0.0)
+        if gaps_ms:
+            gaps_ms[-1] += token.generation_time_ms
+    return befores, gaps_ms
 
 
 def _busy_s(turns: Sequence[Interaction]) -> float:
@@ -149,7 +156,7 @@ def _busy_s(turns: Sequence[Interaction]) -> float:
 
 
 def _bands(
-    turns: Sequence[Interaction], placed: list[tuple[int, float]]
+    turns: Sequence[Interaction], placed: Iterable[tuple[int, float]]
 ) -> tuple[ContextBand, ...]:
     gaps: dict[int, list[float]] = defaultdict(list)
     firsts: dict[int, list[float]] = defaultdict(list)
@@ -166,11 +173,10 @@ def _bands(
     )
 
 
-def _slope(placed: list[tuple[int, float]]) -> float | None:
-    contexts = [context for context, _ in placed]
+def _slope(contexts: list[int], gaps_ms: list[float]) -> float | None:
     if not contexts or max(contexts) - min(contexts) < MIN_SLOPE_RANGE:
         return None
-    return 1e3 * linear_regression(contexts, [gap_ms for _, gap_ms in placed]).slope
+    return 1e3 * linear_regression(contexts, gaps_ms).slope
 
 
 def _notes(turns: Sequence[Interaction], energy: TokenEnergy | None) -> Iterator[str]:
@@ -178,6 +184,11 @@ def _notes(turns: Sequence[Interaction], energy: TokenEnergy | None) -> Iterator
         yield (
             f"{uncounted} of {len(turns)} replies came without a token count, so each chunk stands "
             "for one token: counts and rates are lower bounds, and costs per token upper bounds."
+        )
+    if unsent := sum(unsent_tokens(t.tokens, t.total_tokens, t.reasoning_tokens) for t in turns):
+        yield (
+            f"{unsent} reasoning tokens were counted but not sent, so their time is in the first "
+            "token's, and they are left out of TPOT."
         )
     if energy and energy.interactions < sum(bool(turn.tokens) for turn in turns):
         yield f"Energy covers {energy.interactions} of {len(turns)} interactions."

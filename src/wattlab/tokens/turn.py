@@ -113,11 +113,21 @@ class Turn:
             self._span.__exit__(True, None, None)  # the GPU was awaited at the last token
             self._results = self._keep(self, drafts)
 
+    def discard(self) -> None:
+        """End the turn and leave it out of the record, as for a request that will be retried."""
+        if self._results:
+            raise WattlabError("This interaction is already saved. Discard it inside the block.")
+        if self._results is None:
+            self._span.__exit__(True, None, None)
+            self._results = self._keep(self, [])
+
     @property
     def result(self) -> Interaction:
         """The record, once the turn has ended. Of a batch, the first row's."""
-        if not self._results:
+        if self._results is None:
             raise WattlabError("This interaction has not ended. Read `result` after the block.")
+        if not self._results:
+            raise WattlabError("This interaction was discarded, so it has no `result`.")
         return self._results[0]
 
     def __enter__(self) -> Self:
