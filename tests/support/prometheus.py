@@ -10,7 +10,7 @@ import subprocess
 from dataclasses import dataclass
 from urllib.parse import urlencode
 
-from support.netns import Namespace, program, wait_for
+from .netns import Namespace, program, wait_for
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,9 @@ def start_prometheus(network, folder, targets=(), history=(), port=9090, interva
     binary, data = program("prometheus"), folder / "prometheus-data"
     if history:
         past = folder / "history.txt"
-        past.write_text("".join(f"{line}\n" for line in [*history, "# EOF"]))
+        with past.open("w") as file:
+            file.writelines(f"{line}\n" for line in history)
+            file.write("# EOF\n")
         load = ["tsdb", "create-blocks-from", "--max-block-duration=1000h", "openmetrics"]
         subprocess.run([program("promtool"), *load, past, data], check=True, capture_output=True)
     jobs = [{"job_name": "gpus", "static_configs": [{"targets": list(targets)}]}]
