@@ -30,7 +30,7 @@ def decode_bytes(
     shape: ModelShape, context: float, batch_size: float, weight_bits: float, cache_bits: float
 ) -> float:
     """A step reads the weights once for its whole batch, and each sequence's keys and values."""
-    reached = 1 - (1 - shape.expert_share) ** batch_size  # expected, with even routing
+    reached: float = 1 - (1 - shape.expert_share) ** batch_size  # expected, with even routing
     weights = shape.shared_weights + shape.head_weights + shape.expert_weights * reached
     cache = 2 * shape.kv_width * _attended(shape, context)
     return (weights * weight_bits / batch_size + cache * cache_bits) / 8
