@@ -1,0 +1,96 @@
+"""Which cards, and which part of a run, a verdict rests on."""
+
+import numpy as np
+import pytest
+
+from wattlab.recording.hardware_stats import card_hardware
+from wattlab.recording.recent import Recent
+from wattlab.recording.verdict import diagnose_readings
+from wattlab.recording.working_time import declared_work
+from wattlab.schema.record import Device
+from wattlab.schema.throughput import Efficiency
+from wattlab.store.marks import Marks
+from wattlab.timeline.channel import Channel
+from wattlab.timeline.intervals import Intervals
+from wattlab.timeline.segments import Spans
+from wattlab.timeline.series import Window
+
+T_S = np.arange(0.5, 600, 0.5)
+RUN = Window(0, 600)
+MATMUL = {"util_percent": 100, "sm_active_percent": 98, "tensor_active_percent": 85}
+COPY = MATMUL | {"tensor_active_percent": 0, "memory_bandwidth_percent": 90}
+IDLE = dict.fromkeys(MATMUL, 0)
+
+
+def judge(*cards, when=T_S > 0, job=None, shared=False):
+    tables = {
+        (Channel(f"GPU-{number}", quantity),): np.c_[T_S - 0.5, T_S, level * when]
+        for number, levels in enumerate(cards)
+        for quantity, level in levels.items()
+    }
+    devices = [Device(f"GPU-{n}", "gpu", "card", "nvml", shared=shared) for n in range(len(cards))]
+    return diagnose_readings(devices, Recent(tables), RUN, job)
+
+
+@pytest.mark.parametrize(
+    ("when", "verdict"),
+    [
+        (T_S > 540, "compute_bound"),
+        (T_S < 60, "compute_bound"),
+        ((abs(T_S - 10) < 1) | (T_S > 540), "compute_bound"),  # weights, a long wait, then steps
+        (T_S % 10 < 2, "input_bound"),
+        ((T_S > 500) & (T_S % 10 < 2), "input_bound"),
+        (abs(T_S - 300) < 0.6, "not_enough_evidence"),
+        (T_S < 0, "not_enough_evidence"),
+    ],
+)
+def test_waits_between_the_work_count_and_those_around_it_do_not(when, verdict):
+    assert judge(MATMUL, when=when).verdict == verdict
+
+
+def test_cards_that_the_job_sees_and_does_not_use_are_left_out():
+    found = judge(IDLE, MATMUL, IDLE)
+    assert found.verdict == "compute_bound"
+    assert "2 of the 3 GPUs stood idle" in found.evidence[-1]
+
+
+def test_unlike_cards_are_not_averaged():
+    found = judge(MATMUL, COPY)
+    assert found.verdict == "not_enough_evidence"
+    assert found.evidence[:2] == ("compute bound on GPU-0", "memory bandwidth bound on GPU-1")
+    found = judge(MATMUL, COPY, MATMUL)
+    assert (found.verdict, found.evidence[0]) == ("compute_bound", "tensor cores 85% active")
+
+
+def test_one_hot_card_holds_back_the_rest():
+    found = judge(MATMUL, MATMUL, MATMUL | {"clock_reasons": 0x20})
+    assert found.verdict == "throttled"
+    assert "throttled on GPU-2" in found.evidence
+
+
+def test_a_card_that_is_not_the_jobs_alone_gives_no_verdict():
+    assert judge(MATMUL | {"others_use_percent": 60}).verdict == "not_enough_evidence"
+    assert judge(MATMUL, shared=True).evidence == ("the card is split by MIG",)
+
+
+def test_the_jobs_own_figures_stand_in_for_gpm():
+    busy = {"util_percent": 100}
+    assert judge(busy).verdict == "not_enough_evidence"
+    assert judge(busy, job=Efficiency(mfu=0.5)).verdict == "compute_bound"
+    assert judge(busy, job=Efficiency(mfu=0.01, mbu=0.8)).verdict == "memory_bandwidth_bound"
+
+
+def test_spans_that_count_work_set_the_time_that_is_judged():
+    def spans(name, *edges_s):
+        return Spans(name, None, Intervals(*np.array(edges_s, dtype=float).T))
+
+    marks = Marks([spans("compile", (0, 90)), spans("step", (100, 101), (200, 201))])
+    assert declared_work(marks, RUN) == RUN
+    marks.counts = {"compile": {}, "step": {"tokens": 8}}
+    assert declared_work(marks, RUN) == Window(100, 201)
+
+
+def test_an_uneven_reading_counts_for_the_time_before_it():
+    rows = np.array([[0, 1, 100], [1, 4, 0], [4, 5, np.nan]], dtype=float)
+    found = card_hardware("a", Recent({(Channel("a", "sm_active_percent"),): rows}), Window(0, 5))
+    assert found.sm_active_percent == 25
