@@ -114,3 +114,11 @@ def test_slow_pcie_calls_do_not_delay_the_energy_readings(measured, sim_gpu, cal
 def test_a_job_without_a_gpu_has_no_diagnosis(measured):
     summary = measured("true")
     assert (summary["hardware"], summary["diagnosis"]) == (None, None)
+
+
+def test_doctor_says_which_cards_give_activity(start, sim_gpu):
+    env = sim_gpu | {"NVML_SIM_GPUS": "2", "NVML_SIM_NO_GPM": "2"}
+    checks = json.loads(start(WATTLAB, "doctor", "--json", env=env).communicate()[0])["sensors"]
+    with_gpm, without = (check for check in checks if check["part"] == "gpu activity")
+    assert (with_gpm["works"], without["works"]) == (True, False)
+    assert "Hopper" in without["detail"]

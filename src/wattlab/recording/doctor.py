@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from wattlab.recording.recorder import Options, Recorder
 from wattlab.recording.validation import Validation, compare_methods
 from wattlab.recording.workload import loaded
+from wattlab.schema.hardware import Hardware
 from wattlab.schema.summary import DeviceSummary, EnergyParts, Summary
 from wattlab.sensors.target import Target
 from wattlab.timeline.energy import Method
@@ -53,6 +54,7 @@ def doctor(*, validate: bool = False) -> Checkup:
         for problem in recorder.inventory.problems
     ]
     working = [_check(device, summary.duration_s) for device in summary.devices]
+    working += [_activity_check(d, d.hardware) for d in summary.devices if d.hardware]
     sensors = (*working, *problems, _process_check(summary))
     return Checkup(
         _methods(summary.energy),
@@ -78,6 +80,12 @@ def _check(device: DeviceSummary, duration_s: float) -> SensorCheck:
     if not device.counted:
         detail += " (overlaps another zone, so it is not added)"
     return SensorCheck(device.source, part, True, detail)
+
+
+def _activity_check(card: DeviceSummary, hardware: Hardware) -> SensorCheck:
+    reason = hardware.missing.get("sm_active_percent")
+    detail = f"SM, tensor and memory activity of {card.id[:12]}: {reason or 'through GPM'}"
+    return SensorCheck(card.source, "gpu activity", reason is None, detail)
 
 
 def _process_check(summary: Summary) -> SensorCheck:

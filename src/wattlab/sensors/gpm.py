@@ -2,6 +2,7 @@
 
 import math
 import time
+import weakref
 from collections.abc import Sequence
 
 import pynvml
@@ -33,6 +34,8 @@ class GpmSensor:
         self.channels = tuple(Channel(uuid, quantity) for quantity in self.QUANTITIES)
         self._card = card
         self._samples = [pynvml.nvmlGpmSampleAlloc(), pynvml.nvmlGpmSampleAlloc()]
+        for sample in self._samples:  # not at exit, when a thread may still be reading
+            weakref.finalize(self, pynvml.nvmlGpmSampleFree, sample).atexit = False
         self._request = pynvml.c_nvmlGpmMetricsGet_t()
         self._request.version = pynvml.NVML_GPM_METRICS_GET_VERSION
         self._request.numMetrics = len(_IDS)
