@@ -1,0 +1,83 @@
+"""What `wattlab scaling --json` prints and `wattlab.scaling` returns."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from wattlab.schema.diagnosis import Diagnosis
+from wattlab.timeline.energy import Method, Scope
+
+SCALING_FORMAT = 1
+
+Kind = Literal["strong", "weak"]
+Unit = Literal["samples", "tokens"]
+
+
+@dataclass(frozen=True)
+class UnitEnergy:
+    joules: float | None
+    method: Method | Literal["given"]
+    """`given` is a table's figure that names no method."""
+    scope: Scope | None = None
+    missing: tuple[str, ...] = ()
+    reason: str | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One run, or one row of a table. It has a rate or a duration."""
+
+    source: str
+    size: int
+    duration_s: float | None
+    work: float | None
+    """Samples or tokens in `duration_s`, over all devices."""
+    per_s: float | None
+    energy: UnitEnergy
+    """Per sample or token."""
+
+
+@dataclass(frozen=True)
+class SizeResult:
+    size: int
+    sources: tuple[str, ...]
+    per_s: float | None
+    duration_s: float | None
+    speedup: float
+    efficiency: float
+    """Work per second and device, as a fraction of that at the smallest size."""
+    efficiency_range: tuple[float, float] | None
+    """Of the slowest and the fastest repeat."""
+    energy_per_unit: UnitEnergy
+    energy_ratio: float | None
+    """Against the smallest size; `None` unless both were obtained in the same way."""
+
+
+@dataclass(frozen=True)
+class Communication:
+    """One device's time in one trace."""
+
+    source: str
+    rank: int | None
+    world_size: int | None
+    device: str
+    backends: tuple[str, ...]
+    duration_s: float
+    compute_s: float
+    communication_s: float
+    """The time for which at least one transfer was under way."""
+    exposed_s: float
+    """The part of `communication_s` during which nothing was computed."""
+    share: float
+    exposed_share: float
+
+
+@dataclass(frozen=True)
+class Scaling:
+    format: int
+    kind: Kind | None
+    unit: Unit | None
+    sizes: tuple[SizeResult, ...]
+    communication: tuple[Communication, ...]
+    diagnosis: Diagnosis
+    """Of the largest size."""
+    warnings: tuple[str, ...]

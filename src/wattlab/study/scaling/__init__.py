@@ -1,0 +1,1 @@
+"""`wattlab scaling`: runs, tables and traces of one job at several sizes."""
