@@ -1,0 +1,174 @@
+"""`Trainer(callbacks=[WattlabCallback()])`, for Hugging Face Transformers."""
+
+import functools
+import inspect
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wattlab.errors import WattlabError
+from wattlab.integrations.batches import Count, Counting, has_flops
+from wattlab.integrations.model_flops import batch_flops
+from wattlab.integrations.training import Training, evaluation_counts, next_folder, warn
+from wattlab.schema.summary import Summary
+
+__all__ = ["WattlabCallback"]
+
+if TYPE_CHECKING:
+    TrainerCallback = object
+else:
+    try:
+        from transformers import TrainerCallback
+    except ModuleNotFoundError as error:
+        raise WattlabError(
+            "This callback needs Transformers: pip install transformers accelerate"
+        ) from error
+
+# The Trainer tells no callback of an exception, so the next training ends what was left open.
+_unfinished: list["WattlabCallback"] = []
+
+
+class WattlabCallback(TrainerCallback):
+    """Records each optimiser step and evaluation, and logs throughput and energy.
+
+    It joins the recording that is going on, or else records `train` in `folder`. `count` takes a
+    batch and returns counts such as `{"tokens": 512}`. FLOPs cover the forward and backward pass;
+    for a causal language model they come from its configuration.
+    """
+
+    def __init__(
+        self,
+        folder: Path | str | None = None,
+        *,
+        flops_per_sample: float | None = None,
+        flops_per_token: float | None = None,
+        count: Count | None = None,
+    ) -> None:
+        self.summary: Summary | None = None
+        """Of the last `train`, on the first rank of each host."""
+        self._folder = None if folder is None else Path(folder).absolute()
+        self._counting = Counting(count, flops_per_sample, flops_per_token)
+        self._training: Training | None = None
+        self._undo: list[Callable[[], object]] = []
+        self._figures: dict[str, float] = {}
+        self._fits = 0
+        self._warned = False
+
+    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        for left in _unfinished[:]:
+            if training := left._release():
+                left.summary = training.abandon("failed")
+        trainer = _calling_trainer()
+        sizes = (getattr(trainer, f"get_{kind}_size", lambda: 1)() for kind in ("tp", "cp", "sp"))
+        dtype = "bf16" if args.bf16 else "fp16" if args.fp16 else None
+        training = Training(next_folder(self._folder, self._fits), math.prod(sizes), dtype)
+        self._training, self._fits, self.summary = training, self._fits + 1, None
+        _unfinished.append(self)
+        flops = batch_flops(trainer.model)
+
+        def train(batch: Any) -> None:
+            counts = self._counting(batch)
+            training.add_batch(counts if has_flops(counts) else flops(batch) | counts)
+            if not self._warned and (problem := self._counting.problem(counts)):
+                self._warned = True
+                warn(problem)
+
+        def evaluate(batch: Any) -> None:
+            if training.stage.name != "evaluate":
+                training.begin_evaluation("evaluate")
+            counts = evaluation_counts(self._counting.for_evaluation(batch))
+            training.stage.add(training.share(counts))
+
+        self._undo = [
+            _watch(trainer, "training_step", train),
+            _watch(trainer, "prediction_step", evaluate),
+        ]
+        # The loggers are callbacks too, and see only what is added before their turn. The first
+        # callback decides when to log. The list is replaced, because it is being iterated over.
+        handler = trainer.callback_handler
+        others = [callback for callback in handler.callbacks if callback is not self]
+        handler.callbacks = [*others[:1], self, *others[1:]]
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._begin_step()
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._training:
+            self._training.pause(wait=control.should_evaluate or control.should_log)
+            self._training.begin_step()
+            self._prepare_log(control)
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._training:
+            self._training.pause(wait=True)
+            self._prepare_log(control)
+
+    def on_evaluate(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._begin_step()
+
+    def on_predict(self, args: Any, state: Any, control: Any, metrics: Any, **_: Any) -> None:
+        self._begin_step()
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._begin_step()
+
+    def on_log(self, args: Any, state: Any, control: Any, logs: Any = None, **_: Any) -> None:
+        if logs and "train_runtime" in logs:
+            self._end()
+        if logs and self._figures and ("loss" in logs or "train_runtime" in logs):
+            logs.update(self._figures)
+            if state.log_history:  # a copy, made before the callbacks were called
+                state.log_history[-1].update(self._figures)
+            self._figures = {}
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._end()
+
+    def _begin_step(self) -> None:
+        if self._training:
+            self._training.pause(wait=True)
+            self._training.begin_step()
+
+    def _prepare_log(self, control: Any) -> None:
+        """Here, where all ranks pass: a program may call `log` on one rank alone."""
+        if self._training and control.should_log and not self._figures:
+            self._figures = self._training.recent_rates()
+
+    def _end(self) -> None:
+        if training := self._release():
+            self.summary, self._figures = training.end()
+
+    def _release(self) -> Training | None:
+        training, self._training, self._figures = self._training, None, {}
+        while self._undo:
+            self._undo.pop()()
+        if self in _unfinished:
+            _unfinished.remove(self)
+        return training
+
+
+def _calling_trainer() -> Any:
+    """Callbacks are given neither the trainer nor its batches."""
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        caller = frame.f_locals.get("self")
+        if hasattr(caller, "callback_handler") and hasattr(caller, "training_step"):
+            return caller
+    raise WattlabError("This callback works only in a transformers.Trainer or a subclass of it.")
+
+
+def _watch(trainer: Any, method: str, see: Callable[[Any], None]) -> Callable[[], object]:
+    """Show each batch to `see`, until the function that is returned is called.
+
+    A hook on the model would be compiled with it, and run for each of a step's forward passes.
+    """
+    original, was_own = getattr(trainer, method), method in vars(trainer)
+
+    @functools.wraps(original)
+    def watched(model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
+        see(inputs)
+        return original(model, inputs, *args, **kwargs)
+
+    setattr(trainer, method, watched)
+    return lambda: setattr(trainer, method, original) if was_own else delattr(trainer, method)

@@ -1,0 +1,156 @@
+"""`Trainer(callbacks=[WattlabCallback()])`, for `lightning` and `pytorch_lightning`."""
+
+import sys
+from collections.abc import Iterator
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from wattlab.errors import WattlabError
+from wattlab.integrations.batches import Count, Counting, has_flops
+from wattlab.integrations.training import Stage, Training, evaluation_counts, next_folder, warn
+from wattlab.recording.marks import synchronise
+from wattlab.schema.summary import Summary
+
+__all__ = ["WattlabCallback"]
+
+_DTYPES = {"16-mixed": "fp16", "16-true": "fp16", "bf16-mixed": "bf16", "bf16-true": "bf16"}
+
+
+def _callback_class() -> Any:
+    """Of the package that the program uses, where both are installed."""
+    packages = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
+    for name in sorted(packages, key=lambda name: name not in sys.modules):
+        if name in sys.modules or find_spec(name):
+            return import_module(packages[name]).Callback
+    raise WattlabError("This callback needs Lightning: pip install lightning")
+
+
+if TYPE_CHECKING:
+    Callback = object
+else:
+    Callback = _callback_class()
+
+
+class WattlabCallback(Callback):
+    """Records each optimiser step and evaluation, and logs throughput and energy.
+
+    It joins the recording that is going on, or else records `fit` in `folder`. `count` takes a
+    batch and returns counts such as `{"tokens": 512}`. FLOPs cover the forward and backward pass.
+    """
+
+    def __init__(
+        self,
+        folder: Path | str | None = None,
+        *,
+        flops_per_sample: float | None = None,
+        flops_per_token: float | None = None,
+        count: Count | None = None,
+    ) -> None:
+        self.summary: Summary | None = None
+        """Of the last `fit`, on the first rank of each host."""
+        self._folder = None if folder is None else Path(folder).absolute()
+        self._counting = Counting(count, flops_per_sample, flops_per_token)
+        self._training: Training | None = None
+        self._stage = Stage()
+        self._fits = self._last_step = 0
+        self._warned = False
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        folder = next_folder(self._folder, self._fits)
+        self._training = Training(folder, _ranks_per_batch(trainer), _DTYPES.get(trainer.precision))
+        self._fits, self._last_step, self.summary = self._fits + 1, trainer.global_step, None
+
+    def on_train_epoch_start(self, trainer: Any, pl_module: Any) -> None:
+        if self._training:
+            self._training.begin_step()
+
+    def on_train_batch_end(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int
+    ) -> None:
+        if not (training := self._training):
+            return
+        training.add_batch(self._count(batch, pl_module))
+        if trainer.global_step == self._last_step:  # gradients are being accumulated
+            return
+        self._last_step = trainer.global_step
+        every = trainer.log_every_n_steps
+        due = every > 0 and (_logger_step(trainer) + 1) % every == 0
+        training.pause(wait=due or trainer.is_last_batch)
+        training.begin_step()
+        if due:
+            _log(trainer, training.recent_rates())
+
+    def on_train_epoch_end(self, trainer: Any, pl_module: Any) -> None:
+        if self._training:
+            self._training.pause()
+
+    def on_train_end(self, trainer: Any, pl_module: Any) -> None:
+        training, self._training = self._training, None
+        if training:
+            self.summary, totals = training.end()
+            _log(trainer, totals)
+
+    def on_exception(self, trainer: Any, pl_module: Any, exception: BaseException) -> None:
+        self._stage.close()
+        training, self._training = self._training, None
+        if training:
+            failed = isinstance(exception, Exception)
+            self.summary = training.abandon("failed" if failed else "interrupted")
+
+    def on_validation_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin("sanity_check" if trainer.sanity_checking else "validate")
+
+    def on_test_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin("test")
+
+    def on_predict_start(self, trainer: Any, pl_module: Any) -> None:
+        self._begin("predict")
+
+    def _begin(self, name: str) -> None:
+        if self._training:
+            self._training.pause()
+        synchronise()
+        self._stage.open(name)
+
+    def _evaluated(
+        self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, *_: Any, **__: Any
+    ) -> None:
+        counts, ranks = self._counting.for_evaluation(batch), _ranks_per_batch(trainer)
+        self._stage.add({name: n / ranks for name, n in evaluation_counts(counts).items()})
+
+    def _end(self, trainer: Any, pl_module: Any) -> None:
+        synchronise()
+        self._stage.close()
+        if self._training:
+            self._training.begin_step()
+
+    on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _evaluated
+    on_validation_end = on_test_end = on_predict_end = _end
+
+    def _count(self, batch: Any, module: Any) -> dict[str, float]:
+        counts = {} if batch is None or isinstance(batch, Iterator) else self._counting(batch)
+        # Lightning's own ThroughputMonitor reads this attribute too.
+        if not has_flops(counts) and (flops := getattr(module, "flops_per_batch", None)):
+            counts["flops"] = float(flops)
+        if not self._warned and (problem := self._counting.problem(counts)):
+            self._warned = True
+            warn(problem)
+        return counts
+
+
+def _ranks_per_batch(trainer: Any) -> int:
+    replicas = (trainer.distributed_sampler_kwargs or {}).get("num_replicas")
+    return max(int(trainer.world_size // replicas), 1) if replicas else 1
+
+
+def _logger_step(trainer: Any) -> int:
+    """The x-axis of Lightning's own figures. `global_step` counts each optimiser apart."""
+    return int(getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", trainer.global_step))
+
+
+def _log(trainer: Any, figures: dict[str, float]) -> None:
+    if figures and trainer.is_global_zero:
+        for logger in trainer.loggers:
+            logger.log_metrics(dict(figures), step=_logger_step(trainer))
