@@ -87,6 +87,15 @@ def test_prometheus_scrapes_it_and_answers_every_dashboard_query(wattlab, sim_gp
             assert server.query(expression), query
         assert server.query(metric)[0]["metric"][label]
         text = network.get("http://127.0.0.1:9410/metrics")
+        read_back = network.run(WATTLAB, "cluster", server.url, "--start=1m", "--step=1s", "--json")
+
+    assert read_back.returncode == 0, read_back.stderr
+    matmul, upload = json.loads(read_back.stdout)["devices"]
+    assert (matmul["id"], matmul["tensor_active_percent"]) == (uuid(0), pytest.approx(88))
+    assert (matmul["power_w"], upload["power_w"]) == pytest.approx((200, 210), rel=0.1)
+    assert upload["tensor_active_percent"] is None
+    # The power cap is one of the throttle reasons that are served, and is not taken for heat.
+    assert (matmul["power_capped_percent"], matmul["throttled_percent"]) == (100, 0)
 
     served = set(re.findall(r"^wattlab_\w+", text, re.MULTILINE))
     assert served == {value for value in vars(names).values() if str(value).startswith("wattlab_")}
