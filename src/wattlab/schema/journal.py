@@ -56,6 +56,8 @@ class Conditions:
     gpu_temp_celsius: float | None = None
     busy: bool = False
     waited_s: float = 0.0
+    packed: bool = False
+    """Other jobs could use the node, so what its CPU and memory sensors read is shared."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,8 @@ from wattlab.schema.fields import (
     slug,
 )
 from wattlab.schema.parameter import Better, Metric, Parameter
-from wattlab.schema.study_checks import check_backgrounds, check_design, check_listed
+from wattlab.schema.resources import Resources
+from wattlab.schema.study_checks import check_backgrounds, check_design, check_listed, check_packing
 
 MAX_RUNS = 100_000
 MAX_PARAMETERS = 200
@@ -129,12 +130,14 @@ class Study(Table):
     governor: Name | None = None
     max_failures: PositiveCount = 5
     """The study stops when this many runs of a model fail in a row."""
+    resources: Resources | None = None
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         if twice := repeated(model.key.casefold() for model in self.models):
             raise ValueError(f"two models share the name {twice!r}: rename one")
         check_backgrounds(self)
+        check_packing(self)
         for model in self.models:
             check_design(self, model)
         if (planned := self.planned) > MAX_RUNS:
@@ -162,6 +165,10 @@ class Study(Table):
             for model in self.models
             for listed in model.configurations
         )
+
+    @property
+    def packs(self) -> bool:
+        return self.resources is not None and self.resources.pack
 
     @property
     def model_by_key(self) -> dict[str, Model]:

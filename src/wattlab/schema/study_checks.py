@@ -46,6 +46,14 @@ def check_backgrounds(study: Study) -> None:
             raise ValueError(f'{place}: its `background` never runs: add "parallel" to `modes`')
 
 
+def check_packing(study: Study) -> None:
+    if study.packs and (study.governor or study.wait_for_idle):
+        key = "governor" if study.governor else "wait_for_idle"
+        raise ValueError(
+            f"resources.pack: `{key}` needs a node that the run has to itself. Leave one out"
+        )
+
+
 def check_design(study: Study, model: Model) -> None:
     if not study.drawn(model) and not model.configurations and not study.default_runs:
         raise ValueError(

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from wattlab.errors import WattlabError
 from wattlab.schema.fields import Table, near
 from wattlab.schema.parameter import Metric, Parameter
+from wattlab.schema.resources import Resources
 from wattlab.schema.study import Background, Configuration, Model, Study
 
 MAX_FILE_BYTES = 2**20
@@ -21,6 +22,7 @@ _TABLES: dict[int | str, type[Table]] = {
     "configurations": Configuration,
     "parameters": Parameter,
     "metrics": Metric,
+    "resources": Resources,
 }
 _EXPECTED = {
     "int_type": "a whole number",
@@ -42,6 +44,7 @@ _EXAMPLES = {
     "models": "[[models]]",
     "configurations": "[[configurations]]",
     "background": "[background]",
+    "resources": "[resources]",
     "modes": 'modes = ["solo", "parallel"]',
 }
 
@@ -117,9 +120,9 @@ def _explain(error: ErrorDetails) -> str:
 def _keys_beside(location: tuple[int | str, ...]) -> list[str]:
     if len(location) == 1:
         return [*Study.model_fields, *_MODEL_KEYS]
-    # Each table but a background is one of several, so an index or a name follows its key.
+    # Each table but these two is one of several, so an index or a name follows its key.
     table, rest = _TABLES[location[0]], location[:-1]
     while rest:
         table = _TABLES[rest[0]]
-        rest = rest[1 if table is Background else 2 :]
+        rest = rest[1 if table in (Background, Resources) else 2 :]
     return list(table.model_fields)

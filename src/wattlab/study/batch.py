@@ -20,10 +20,12 @@ class Batch:
     started_at: str
     strict: bool
     watts_per_thread: float | None
+    remote: bool = False
+    """Its runs are a cluster's jobs. They outlive the driver, so they are never its leftovers."""
 
     @property
     def env(self) -> dict[str, str]:
-        return {STUDY_VARIABLE: str(self.folder)}
+        return {STUDY_VARIABLE: "" if self.remote else str(self.folder)}
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,9 @@ _FREE = {
     "wait_for_idle",
     "max_wait_s",
     "max_failures",
+    "resources",
 }
+_HARDWARE = {"gpus", "gpu_type", "pack"}
 _GROWING = ("runs", "repeats", "default_runs")
 
 
@@ -27,6 +29,9 @@ def incompatible_edits(old: Study, new: Study) -> list[str]:
     for key in _GROWING:
         if (getattr(new, key) or 0) < (getattr(old, key) or 0):
             found.append(f"{_line(key, getattr(old, key), getattr(new, key))}; it can only rise")
+    if old.resources and new.resources:
+        was, now = (r.model_dump(include=_HARDWARE) for r in (old.resources, new.resources))
+        found += _differences("resources", was, now)
     for key, before in old.model_by_key.items():
         if (after := new.model_by_key.get(key)) is None:
             found.append(f"the model {before.name} is gone")

@@ -138,7 +138,7 @@ def _command(
 def _warnings(study: Study, source: Path, folder: Path) -> Iterator[str]:
     try:  # a design is often judged on another machine than the one that will run it
         require_usable(folder)
-        require_programs(study, source)
+        require_programs(study, source.parent, source)
     except (WattlabError, OSError) as error:
         yield f"The study would not start here: {error}"
     if study.design == "grid" and study.runs is not None:

@@ -16,7 +16,7 @@ from wattlab.schema.study_file import read_study_file
 from wattlab.store.study_lock import holding
 from wattlab.study.batch import Batch, Progress
 from wattlab.study.governor import check_governor, governor_set
-from wattlab.study.preflight import has_gpu, opening_notes, require_programs
+from wattlab.study.preflight import design_notes, has_gpu, machine_notes, require_programs
 from wattlab.study.result import StudyResult, load_study
 from wattlab.study.resume import planned_record, take_over
 from wattlab.study.sequence import RunSequence
@@ -56,7 +56,7 @@ def execute(
     """`source` is the file that `study` came from."""
     source, folder = source.absolute(), study_folder(study, folder)
     require_positive("watts per thread", watts_per_thread)
-    require_programs(study, source)
+    require_programs(study, source.parent, source)
     if study.governor is not None:
         check_governor(study.governor)
     inventory = find_sensors()
@@ -64,7 +64,7 @@ def execute(
         require_measured(inventory)
     now = datetime.now(UTC).isoformat(timespec="seconds")
     batch = Batch(study, folder.resolve(), source.parent, now, strict, watts_per_thread)
-    notes = list(opening_notes(study, inventory))
+    notes = [*machine_notes(study, inventory), *design_notes(study)]
     stop = threading.Event()
 
     with holding(folder), ExitStack() as stack:

@@ -1,0 +1,1 @@
+"""Where a study's runs are made: on this machine, on Slurm or on Ray."""
