@@ -11,7 +11,8 @@ from wattlab.timeline.series import Floats
 from wattlab.timeline.telemetry import MAX_BOARD_W
 
 GAP_STEPS = 3.5
-_ENOUGH_REFRESHES = 20  # dcgm-exporter refreshes every 30 s, and a faster scrape repeats values
+_REFRESH_S = 30  # dcgm-exporter's default; a faster scrape repeats its values
+_ENOUGH_REFRESHES = 20
 
 _NO_TIME = "the readings have no timestamps; give --step with the time between them"
 _ONE_READING = "one reading gives power but no energy; give several, or --watch"
@@ -66,6 +67,12 @@ def intervals(board: Board, timed: bool) -> Intervals:
         bridged = np.where(np.diff(power[0]) <= gap_s(power[0]), 1.0, np.nan)
         integrated = (watts[1:] + watts[:-1]) / 2 * seconds * _spread(power[0], bridged, t_s)
     counted, resets = _counted(counter, t_s, timed, have_power=not np.isnan(integrated).all())
+    if (
+        timed
+        and t_s[-1] - t_s[0] < _REFRESH_S
+        and 0 < 2 * np.nansum(integrated) < np.nansum(counted)
+    ):
+        counted = np.full(len(seconds), np.nan)  # one refresh, holding the energy of a longer time
 
     lacking = "there are no readings of power or energy"
     if max(len(power[0]), len(counter[0])) == 1 or (timed and len(power[0]) > 1):

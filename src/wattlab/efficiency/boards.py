@@ -81,7 +81,7 @@ def _merge(quantity: str, traces: list[Trace]) -> Points:
     t_s, values = _joined(points for _, points in each)
     t_s, at = np.unique(t_s, return_inverse=True)
     if quantity in MEMORY:
-        return _first([whole, (t_s, np.bincount(at, values))])
+        return _first([whole, (t_s, np.bincount(at, values).astype(float))])
     sizes = np.concatenate([np.full(len(points[0]), slices) for slices, points in each])
     return _first([whole, (t_s, np.bincount(at, values * sizes) / np.bincount(at, sizes))])
 

@@ -95,8 +95,10 @@ def _place(traces: list[Trace]) -> str:
 
 def _device(board: Board, use: Use, jobs: tuple[str, ...], series: Bins) -> DeviceUsage:
     origin = board.origin
+    figures = usage([use])
+    figures["energy"] = use.energy
     return DeviceUsage(
-        **usage([use]) | {"energy": use.energy},
+        **figures,
         id=origin.board,
         node=origin.node,
         index=origin.index,
@@ -148,7 +150,7 @@ def _doubts(boards: list[list[Trace]], devices: list[DeviceUsage]) -> Iterator[s
         ("energy_j", "energy"),
     ):
         if 0 < (lacking := sum(getattr(d, name) is None for d in devices)) < len(devices):
-            yield f"{lacking} of {len(devices)} GPUs have no {what}, and that total leaves them out."
+            yield f"{lacking} of {len(devices)} GPUs have no {what}; the total leaves them out."
     if partial := sum((device.energy.coverage or 1) < 0.9 for device in devices):
         yield (
             f"{partial} of {len(devices)} GPUs have readings for under 90% of the window. Their "

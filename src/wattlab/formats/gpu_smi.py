@@ -49,14 +49,15 @@ def read_smi(path: Path, node: str, step_s: float | None, spelling: Spelling) ->
         names["index"] = "0"
         telemetry.notes.append(f"{path} has no index or uuid, and was read as one GPU.")
     key = next((column for column in _IDENTITY if names[column].any()), "index")
-    for (host, board), rows in names.groupby(["hostname", key], sort=False).indices.items():  # type: ignore[misc,str-unpack,unused-ignore]
+    groups: dict[Any, Any] = names.groupby(["hostname", key], sort=False).indices
+    for (host, board), rows in groups.items():
         if not board:
             telemetry.skipped["lines"] += len(rows)
             continue
         first = names.iloc[rows[0]]
         index = first["index"] or (None if key == "uuid" else first[key])
         origin = Origin(str(host) or node, index, first["uuid"] or None, first["name"] or None)
-        at_s = np.arange(len(rows)) * (step_s or 1.0) if t_s is None else t_s[rows]
+        at_s = np.arange(len(rows), dtype=float) * (step_s or 1) if t_s is None else t_s[rows]
         if telemetry.clock == "local" and (np.diff(at_s) < -1800).sum() == 1:
             telemetry.notes.append(f"The clock in {path} jumps back; overlapping rows are mixed.")
         for quantity, values in quantities.items():

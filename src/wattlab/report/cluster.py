@@ -94,9 +94,10 @@ def _diagnosis(diagnosis: Diagnosis | None) -> Iterator[str]:
 def _notes(summary: ClusterSummary) -> Iterator[str]:
     if summary.gpus and not summary.diagnosis:
         yield "Every GPU is idle, so there is nothing to diagnose."
-    if summary.skipped.lines or summary.skipped.values:
-        lines = _count(summary.skipped.lines, "bad line")
-        yield f"Skipped {lines} and {_count(summary.skipped.values, 'blank or impossible value')}."
+    if summary.skipped.lines:
+        yield f"Skipped {_count(summary.skipped.lines, 'bad line')}."
+    if summary.skipped.values:
+        yield f"Skipped {_count(summary.skipped.values, 'blank or impossible value')}."
     if summary.counter_resets:
         yield f"Found {_count(summary.counter_resets, 'reset')} of an energy counter."
     yield from summary.notes
