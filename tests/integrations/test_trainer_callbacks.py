@@ -63,6 +63,22 @@ def test_lightning_inside_measure_with_its_own_counts(tiny):
     assert not Path("unused").exists()
 
 
+def test_mfu_and_measured_energy_reach_the_logger(tiny, sim_gpu, monkeypatch):
+    from wattlab.integrations.lightning import WattlabCallback
+
+    for name, value in sim_gpu.items():
+        monkeypatch.setenv(name, value)
+    callback = WattlabCallback("run", flops_per_sample=1e10)
+    tiny.lightning_fit(".", [callback], load_s=0.05, precision="bf16-mixed")
+    run = callback.summary
+    achieved = 44 * 1e10 / run.throughput.rates["flops"].duration_s
+    (mfu,) = logged("wattlab/mfu").values()
+    assert mfu == pytest.approx(achieved / (run.throughput.peak.tflops * 1e12))
+    assert logged(f"wattlab/energy_j_{run.energy.total.method}")
+    assert run.energy.gpu.joules > 0
+    assert not [warning for warning in run.warnings if "did not wait" in warning]
+
+
 def test_lightning_failure_is_saved_and_the_next_fit_gets_a_folder(tiny):
     from wattlab.integrations.lightning import WattlabCallback
 

@@ -97,5 +97,5 @@ def _rows(batch: Any, depth: int) -> int | None:
 def _is_uncollated(part: list[Any] | tuple[Any, ...]) -> bool:
     """Texts, or images of different sizes as detection models take them: one entry a sample."""
     shapes = [getattr(entry, "shape", ()) for entry in part]
-    images = all(len(shape) == 3 and shape[0] in (1, 3) for shape in shapes)
+    images = all(len(shape) == 3 and shape[:1] in ((1,), (3,)) for shape in shapes)
     return images or all(isinstance(entry, str) for entry in part)
