@@ -98,6 +98,20 @@ def test_prometheus_over_a_long_range(tmp_path):
 
 
 @pytest.mark.service
+def test_our_own_exporter_is_understood(tmp_path, sim_gpu):
+    url = "http://127.0.0.1:9410/metrics"
+    with private_network() as network:
+        network.start(
+            WATTLAB, "exporter", log=tmp_path / "log", env=sim_gpu | {"NVML_SIM_GPUS": "2"}
+        )
+        wait_for(lambda: "wattlab_gpu_power_watts{" in network.get(url), "the exporter")
+        found = answer(network.run(WATTLAB, "cluster", url, "--watch", "2s", "--json"))
+    assert (found["gpus"], found["skipped"]) == (2, {"lines": 0, "values": 0})
+    assert found["energy_j"] > 0
+    assert 0 < found["memory_used_percent"] <= 100
+
+
+@pytest.mark.service
 def test_allocation_from_slurm(tmp_path_factory):
     folder = tmp_path_factory.mktemp("slurm")
     with private_network() as network:

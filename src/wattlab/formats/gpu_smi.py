@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -42,7 +43,7 @@ def read_smi(path: Path, node: str, step_s: float | None, spelling: Spelling) ->
     frame = cells.frame
     quantities = _quantities(cells)
     names = frame.reindex(columns=["hostname", *_IDENTITY, "name"], fill_value="")
-    names = names.map(lambda cell: "" if _BLANK.fullmatch(cell.strip()) else cell.strip())
+    names = names.map(cache(lambda cell: "" if _BLANK.fullmatch(cell.strip()) else cell.strip()))
     identified = names[list(_IDENTITY)].any(axis=1).to_numpy()
     if not identified.any():
         _require_one_gpu(cells, t_s)
@@ -65,6 +66,7 @@ def read_smi(path: Path, node: str, step_s: float | None, spelling: Spelling) ->
     return telemetry
 
 
+@lru_cache(maxsize=4096)
 def _name(cell: str) -> str:
     name = re.sub(r"[\s._-]+", "_", re.sub(r"[\[(].*", "", cell[:200]).strip().lower())
     name = name.removeprefix("gpu_").replace("throttle_reasons", "event_reasons")
@@ -92,7 +94,7 @@ def _cells(path: Path, spelling: Spelling, telemetry: Telemetry) -> Cells:
     for line, row in rows[start + 1 :]:
         if row == header:
             continue
-        if _is_header(row):
+        if not row[0].lstrip()[:1].isdigit() and _is_header(row):
             raise WattlabError(f"{path}: line {line} starts other columns. Split the file there.")
         # A last line without its end may have been cut inside a number.
         cut = found.unfinished and line == rows[-1][0] and names[width - 1] in SMI_COLUMNS
@@ -106,7 +108,7 @@ def _cells(path: Path, spelling: Spelling, telemetry: Telemetry) -> Cells:
 
 
 def _is_header(row: list[str]) -> bool:
-    return any(cell.lstrip()[:1] in "pumcPUMC" and _name(cell) in SMI_COLUMNS for cell in row)
+    return any(_name(cell) in SMI_COLUMNS for cell in row)
 
 
 def _times(cells: Cells) -> tuple[Floats, Clock]:
@@ -130,7 +132,7 @@ def _quantities(cells: Cells) -> dict[str, Floats]:
             [n for n in cells.frame.columns if _REASONS.match(n) and n.endswith(end)]
         ]
         if flags.size and "clock_reasons" not in found:
-            states = flags.map(lambda cell: _STATES.get(cell.strip().lower()))
+            states = flags.map(lambda cell: _STATES.get(" ".join(cell.lower().split())))
             found[quantity] = states.astype(float).max(axis=1).to_numpy()
     return found
 

@@ -54,7 +54,7 @@ class Server:
                     parts.append(part)
                     if (size := size + len(part)) > MAX_REPLY_BYTES:
                         raise self.error("sent over 512 MiB in one reply. Narrow it with --select.")
-        except (httpx.HTTPError, httpx.InvalidURL) as error:
+        except (httpx.HTTPError, httpx.InvalidURL, UnicodeError) as error:
             raise self.error(
                 "cannot be read ({}). Check the address and the server.", error
             ) from None
