@@ -137,6 +137,7 @@ def test_stragglers_and_idle_gpus_are_named(summary):
     )
     assert [(s.device, s.group, s.peers) for s in found.stragglers] == [("node:2", "7", 95)]
     assert [(idle.device, idle.job) for idle in found.idle] == [("node:3", "7")]
+    assert "DCGM_FI_PROF_SM_ACTIVE" in found.jobs[0].diagnosis.next_step
     assert found.jobs[1].diagnosis.verdict == "input_bound"
 
 

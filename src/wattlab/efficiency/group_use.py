@@ -19,6 +19,10 @@ LAGS = {
     "tensor_active_percent": (0.8, 10.0),
     "sm_clock_mhz": (0.85, 100.0),
 }
+_COLLECT_MORE = (
+    "Collect SM, tensor and memory activity: DCGM_FI_PROF_SM_ACTIVE, _PIPE_TENSOR_ACTIVE and "
+    "_DRAM_ACTIVE in dcgm-exporter, or `dcgmi dmon -e 203,1002,1004,1005`."
+)
 _SUMS = ("power_w", "memory_used_bytes")
 _PERCENTS = [field.name for field in fields(Usage) if field.name.endswith("_percent")]
 
@@ -46,7 +50,10 @@ def diagnosis(uses: Sequence[Use]) -> Diagnosis | None:
     if not (working := [use for use in uses if use.working]):
         return None
     figures: dict[str, Any] = {f.name: _mean(working, f.name) for f in fields(Evidence)}
-    return diagnose(Evidence(**figures | {"gpus": len(working)}))
+    found = diagnose(Evidence(**figures | {"gpus": len(working)}))
+    if found.verdict == "not_enough_evidence" and figures["sm_active_percent"] is None:
+        return replace(found, next_step=_COLLECT_MORE)  # a cluster has no spans to add counts to
+    return found
 
 
 def stragglers(name: str, uses: Sequence[Use]) -> Iterator[Straggler]:
