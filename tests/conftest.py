@@ -19,6 +19,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if item.get_closest_marker("slow") and not config.getoption("--slow"):
+            item.add_marker(pytest.mark.skip(reason='slow: run `make test ARGS="--slow"`'))
+
+
 @pytest.fixture(autouse=True)
 def _no_real_sensors(monkeypatch, tmp_path_factory):
     """Results must not depend on the hardware that the tests run on."""

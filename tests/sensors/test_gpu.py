@@ -13,6 +13,7 @@ def cards(summary):
     return {d["id"]: d for d in summary["devices"] if d["kind"] == "gpu"}
 
 
+@pytest.mark.slow
 def test_runs_of_random_length_and_phase_are_within_one_tick(start, show, sim_gpu, tmp_path):
     rng, runs = random.Random(7), []
     for number, (length_s, count) in enumerate([(20.4, 8), (20, 1), (0, 8), (0, 1), (0, 1)]):

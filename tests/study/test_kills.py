@@ -9,6 +9,7 @@ import sys
 import time
 
 import psutil
+import pytest
 from support.processes import WATTLAB, is_gone, wait_until
 from support.studies import EPOCHS, table_rows
 
@@ -27,6 +28,7 @@ def strays(folder):
     return found
 
 
+@pytest.mark.slow
 def test_it_ends_with_exactly_the_planned_runs(start, wattlab, write_study, tmp_path):
     background = f"[background]\ncommand = {LOAD}\nwarmup_s = 0.1\nalone_s = 0.2\n"
     file = write_study(WORK, 6, EPOCHS + background)

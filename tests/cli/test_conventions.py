@@ -1,0 +1,68 @@
+"""What every command has in common."""
+
+import os
+import re
+import subprocess
+
+import pexpect
+import pytest
+from support.processes import WATTLAB
+from typer.testing import CliRunner
+
+import wattlab as package
+from wattlab.cli.app import app
+
+COMMANDS = {command.callback.__name__: command for command in app.registered_commands}
+COLOUR = re.compile(r"\x1b\[[0-9;]*(3[0-8]|9[0-7])[0-9;]*m")
+
+
+def on_a_terminal(*words, columns=80, **env):
+    environ = os.environ | {"TERM": "xterm-256color"} | env
+    for name in ("COLUMNS", "FORCE_COLOR", "GITHUB_ACTIONS"):
+        environ.pop(name, None)
+    child = pexpect.spawn(WATTLAB, list(words), env=environ, dimensions=(24, columns), timeout=120)
+    text = child.read().decode()
+    child.close()
+    assert child.exitstatus == 0, text
+    return text
+
+
+@pytest.mark.parametrize("name", COMMANDS)
+def test_help_has_a_group_and_an_example(name):
+    assert isinstance(COMMANDS[name].rich_help_panel, str)
+    shown = CliRunner().invoke(app, [name, "--help"])
+    assert shown.exit_code == 0
+    assert re.search(rf"Examples?:\s+wattlab\s+{name}", re.sub(r"\x1b\[[0-9;]*m", "", shown.output))
+
+
+def test_version(wattlab):
+    assert wattlab("--version").stdout == f"wattlab {package.__version__}\n"
+
+
+def test_completion(wattlab):
+    asked = {"_WATTLAB_COMPLETE": "complete_bash", "COMP_WORDS": "wattlab a", "COMP_CWORD": "1"}
+    assert set(wattlab(env=asked).stdout.split()) == {"analyze", "audit"}
+
+
+@pytest.mark.parametrize("words", [["--help"], ["doctor"]])
+def test_no_color(words):
+    assert not COLOUR.search(on_a_terminal(*words, NO_COLOR="1"))
+
+
+def test_help_has_colour_and_fits_a_narrow_terminal():
+    text = on_a_terminal("--help", columns=44, NO_COLOR="")
+    assert COLOUR.search(text)
+    assert max(map(len, re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines())) <= 44
+
+
+@pytest.mark.parametrize("words", [["doctor"], ["doctor", "--json"]])
+def test_a_closed_pipe_is_no_error(words):
+    read_fd, write_fd = os.pipe()
+    os.close(read_fd)
+    done = subprocess.run([WATTLAB, *words], stdout=write_fd, stderr=subprocess.PIPE, text=True)
+    os.close(write_fd)
+    assert done.stderr == ""
+
+
+def test_every_public_name_loads():
+    assert all(getattr(package, name) is not None for name in package.__all__)
