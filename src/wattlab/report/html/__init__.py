@@ -1,0 +1,1 @@
+"""`wattlab report`: one HTML file that needs no network."""

@@ -1,0 +1,98 @@
+"""What a report says, apart from how it looks. Every string is text, and is escaped when shown."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from wattlab.report.text import joules
+from wattlab.timeline.energy import Energy
+
+if TYPE_CHECKING:
+    import altair as alt
+
+
+@dataclass(frozen=True)
+class Amount:
+    """A figure, shown with its method. Estimated and apportioned ones get a look of their own."""
+
+    text: str
+    method: str | None = None
+
+
+@dataclass(frozen=True)
+class Headline:
+    label: str
+    amount: Amount
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Chart:
+    name: str
+    """Becomes the name of the exported file."""
+    chart: "alt.TopLevelMixin"
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Table:
+    header: Sequence[str]
+    """Empty for a table of labels and values."""
+    rows: Sequence[Sequence[str | Amount]]
+    caption: str = ""
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: Sequence[str]
+
+
+@dataclass(frozen=True)
+class Note:
+    """A caveat, set apart from the text."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Verbatim:
+    """A command, a prompt or a log, with its spaces and lines kept."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Folded:
+    """Detail that opens on a click."""
+
+    title: str
+    blocks: "Sequence[Block]"
+
+
+Block = str | Chart | Table | Bullets | Note | Verbatim | Folded
+"""A string is a paragraph."""
+
+
+@dataclass(frozen=True)
+class Section:
+    title: str
+    blocks: Sequence[Block]
+    """A section without any is left out."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Page:
+    kind: str
+    """`Run`, `Study` and so on."""
+    title: str
+    subtitle: str = ""
+    conclusion: Sequence[str]
+    """Paragraphs; the first is set large."""
+    headlines: Sequence[Headline] = ()
+    warnings: Sequence[str] = ()
+    sections: Sequence[Section]
+    methods: str
+
+
+def amount(energy: Energy) -> Amount:
+    return Amount("–" if energy.joules is None else joules(energy.joules), energy.method)
