@@ -7,6 +7,7 @@ import typer
 from wattlab._version import __version__
 from wattlab.cli.analyze import analyze
 from wattlab.cli.audit import audit
+from wattlab.cli.cancel import cancel
 from wattlab.cli.causal import causal
 from wattlab.cli.chat import chat
 from wattlab.cli.cluster import cluster
@@ -34,6 +35,7 @@ app.command(rich_help_panel="Measure")(chat)
 app.command(rich_help_panel="Measure")(doctor)
 app.command(rich_help_panel="Experiment")(study)
 app.command(rich_help_panel="Experiment")(mutate)
+app.command(rich_help_panel="Experiment")(cancel)
 app.command(rich_help_panel="Explain")(show)
 app.command(rich_help_panel="Explain")(audit)
 app.command(rich_help_panel="Explain")(analyze)

@@ -1,0 +1,73 @@
+"""`ray.json`: the tasks that are on a Ray cluster. It exists only while there are some."""
+
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import Field
+
+from wattlab.errors import WattlabError
+from wattlab.store.documents import read_document, write_document
+from wattlab.study.executors.base import Task
+
+STATE = "ray.json"
+FORMAT = 1
+
+Token = Annotated[str, Field(pattern=r"^[0-9a-f]{12}$")]
+"""Part of a path on the nodes."""
+
+
+@dataclass(frozen=True)
+class Flight:
+    """A task that was sent to a node. It is saved before its actor is made."""
+
+    id: Token
+    task: Task
+    node_id: str
+    host: str
+
+    @property
+    def actor(self) -> str:
+        return f"{self.task.key}-{self.id}"
+
+
+@dataclass(frozen=True)
+class State:
+    format: int
+    token: Token
+    """Names the study's folder on each node."""
+    address: str
+    head_id: str
+    flights: tuple[Flight, ...] = ()
+
+    def folder_of(self, flight: Flight) -> str:
+        return f"{self.token}/{flight.id}"
+
+
+def read_state(folder: Path) -> State | None:
+    return read_document(folder / STATE, State, FORMAT) if (folder / STATE).exists() else None
+
+
+def save_state(folder: Path, state: State) -> None:
+    try:
+        if state.flights:
+            write_document(folder / STATE, state)
+        else:
+            (folder / STATE).unlink(missing_ok=True)
+    except OSError as error:
+        raise WattlabError(f"Cannot write to {folder / STATE}: {error.strerror}.") from error
+
+
+def cancel_command(folder: Path) -> str:
+    return f"wattlab cancel {shlex.quote(str(folder))}"
+
+
+def require_no_ray_runs(folder: Path) -> None:
+    """Before another executor, or another cluster, takes the study over."""
+    if state := read_state(folder):
+        raise WattlabError(
+            f"This study has runs on the Ray cluster at {state.address}. Collect them there with "
+            f"--executor ray. To give them up, run `{cancel_command(folder)}` if that cluster is "
+            f"still there, and remove {folder / STATE}."
+        )
