@@ -46,7 +46,7 @@ class Slurm:
         return self.network.run(*command, env=self.env, cwd=self.folder)
 
 
-def start_slurm(network, folder, gpus=2):
+def start_slurm(network, folder, gpus=2, extra=""):
     """`folder` must have a short path, since it holds sockets."""
     munged, controller, daemon, _ = map(program, ("munged", "slurmctld", "slurmd", "sinfo"))
     slurm = Slurm(network, socket.gethostname().split(".")[0], folder)
@@ -55,7 +55,8 @@ def start_slurm(network, folder, gpus=2):
     for index in range(gpus):
         (folder / f"gpu{index}").touch()
     (folder / "gres.conf").write_text(f"Name=gpu Type=a100 File={folder}/gpu[0-{gpus - 1}]\n")
-    (folder / "slurm.conf").write_text(_CONFIG.format(host=slurm.node, folder=folder, gpus=gpus))
+    config = _CONFIG.format(host=slurm.node, folder=folder, gpus=gpus)
+    (folder / "slurm.conf").write_text(config + extra)
     (folder / "munge.key").write_bytes(os.urandom(128))
     (folder / "munge.key").chmod(0o600)
 

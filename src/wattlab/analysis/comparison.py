@@ -8,7 +8,7 @@ import pandas as pd
 
 from wattlab.analysis.comparison_doubts import comparison_warnings
 from wattlab.analysis.differences import CONFIDENCE, margin
-from wattlab.analysis.selection import MIN_COVERAGE, is_duplicate, ran_alone
+from wattlab.analysis.selection import MIN_COVERAGE, is_duplicate, packed, ran_alone
 from wattlab.errors import WattlabError
 from wattlab.schema.table import METRIC_PREFIX, RunTable
 
@@ -160,6 +160,9 @@ def _bases(groups: list[pd.DataFrame], column: str) -> dict[str, object]:
     if "CPU" in facts:
         facts.insert(0, "the job's CPU", facts["CPU"] & alone)
         facts["CPU"] &= ~alone
+    if "CPU" in facts:
+        facts.insert(0, "a shared CPU", facts["CPU"] & packed(rows))
+        facts["CPU"] &= ~packed(rows)
     labels = rows[[f"{name}_method", f"{name}_scope", "watts_per_thread"]]
     found: dict[str, object] = {}
     for *present, method, scope, watts in facts.join(labels).drop_duplicates().to_numpy():

@@ -9,12 +9,20 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from wattlab.analysis.differences import CONFIDENCE
-from wattlab.analysis.selection import MIN_COVERAGE
+from wattlab.analysis.selection import MIN_COVERAGE, packed
 from wattlab.schema.table import ENERGY_PARTS, RunTable
 from wattlab.timeline.series import Floats
 
 # Parallel runs are summarised apart where they differ in any of these.
-_GROUP = ["repository", "model", "background", "host", "watts_per_thread", "energy_total_missing"]
+_GROUP = [
+    "repository",
+    "model",
+    "background",
+    "host",
+    "watts_per_thread",
+    "energy_total_missing",
+    "cpu_shared",
+]
 # A run is paired only with runs that were measured in the same way.
 _BASIS = [f"{name}_scope" for name in ENERGY_PARTS]
 
@@ -55,6 +63,7 @@ class ParallelSummary:
 
 def summarise_parallel(table: RunTable) -> tuple[ParallelSummary, ...]:
     frame = table.frame[table.frame["status"] != "interrupted"]
+    frame = frame.assign(cpu_shared=packed(frame))
     solo = frame[(frame["mode"] == "solo") & frame["training_success"]]
     groups = frame[frame["background"].notna()].groupby([*_GROUP, *_BASIS], dropna=False)
     return tuple(_summarise(rows, _like(solo, rows.iloc[0])) for _, rows in groups)

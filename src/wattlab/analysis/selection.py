@@ -40,6 +40,8 @@ class Basis:
     watts_per_thread: float | None
     cpu_scope: str | None = None
     """It can be narrower than `scope`, which is the widest of the parts'."""
+    cpu_shared: bool = False
+    """Other runs were packed onto the same node."""
 
     @property
     def estimated(self) -> bool:
@@ -92,6 +94,11 @@ def ran_alone(rows: pd.DataFrame) -> "pd.Series[bool]":
     return rows["background_status"].isin(["crashed", "idle"])
 
 
+def packed(rows: pd.DataFrame) -> "pd.Series[bool]":
+    """A source that does not say is taken to have had its machine to itself."""
+    return rows["cpu_shared"].astype("boolean").fillna(False).astype(bool)
+
+
 def numbers(column: pd.Series) -> Floats:
     """With NaN for what is missing or no number."""
     return pd.to_numeric(column, errors="coerce").to_numpy(dtype=float, na_value=np.nan)
@@ -105,9 +112,11 @@ def strata(
     """Groups of rows that agree in `apart`, and in how the outcome's energy was obtained."""
     names = outcome.energies
     labels = [f"{name}_{label}" for name in names for label in ("method", "scope")]
-    labels += ["watts_per_thread"] if outcome.has_cpu else []
+    labels += ["watts_per_thread", "cpu_shared"] if outcome.has_cpu else []
     labels += ["energy_total_missing"] if outcome.column == ENERGY.column else []
     keys = ["training_success", *apart, *(label for label in labels if label in rows)]
+    if "cpu_shared" in keys:
+        rows = rows.assign(cpu_shared=packed(rows))
     for _, group in rows.groupby(keys, dropna=False, sort=False):
         first: dict[Any, Any] = group[keys].iloc[0].dropna().to_dict()
         methods = {part: first.get(f"{name}_method") for part, name in _PARTS.items()}
@@ -121,5 +130,6 @@ def strata(
             missing=first.get("energy_total_missing"),
             watts_per_thread=first.get("watts_per_thread"),
             cpu_scope=first.get("energy_cpu_total_scope"),
+            cpu_shared=bool(first.get("cpu_shared")),
         )
         yield basis, group

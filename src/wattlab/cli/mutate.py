@@ -8,6 +8,7 @@ import typer
 from wattlab.cli.common import JsonFlag, StrictFlag, WattsPerThread, print_json
 from wattlab.cli.study_common import (
     DryRunFlag,
+    ExecutorName,
     StudyFolder,
     exit_unless_done,
     show_dry_run,
@@ -47,6 +48,7 @@ def mutate(
     seed: Annotated[int | None, _option("--seed -s", "N", "Seed of the draws.", "0")] = None,
     output: StudyFolder = None,
     dry_run: DryRunFlag = False,
+    executor: ExecutorName = "local",
     strict: StrictFlag = False,
     watts_per_thread: WattsPerThread = None,
     as_json: JsonFlag = False,
@@ -78,7 +80,7 @@ def mutate(
     if dry_run:
         _dry_run(plan, as_json)
     else:
-        _run(plan, strict, watts_per_thread, as_json)
+        _run(plan, executor, strict, watts_per_thread, as_json)
 
 
 def _list(config: Path | None, as_json: bool) -> None:
@@ -100,7 +102,9 @@ def _dry_run(plan: "MutationPlan", as_json: bool) -> None:
     show_dry_run(judged, as_json, _added_keys(plan, judged.warnings))
 
 
-def _run(plan: "MutationPlan", strict: bool, watts_per_thread: float | None, as_json: bool) -> None:
+def _run(
+    plan: "MutationPlan", executor: str, strict: bool, watts_per_thread: float | None, as_json: bool
+) -> None:
     from wattlab.report.mutate import saying_if_complete
     from wattlab.report.study_progress import progress_display
     from wattlab.study.mutate.run import run_mutation
@@ -108,6 +112,7 @@ def _run(plan: "MutationPlan", strict: bool, watts_per_thread: float | None, as_
     with progress_display() as show:
         result = run_mutation(
             plan,
+            executor=executor,
             strict=strict,
             watts_per_thread=watts_per_thread,
             on_progress=saying_if_complete(show),

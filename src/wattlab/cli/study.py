@@ -8,6 +8,7 @@ import typer
 from wattlab.cli.common import JsonFlag, StrictFlag, WattsPerThread
 from wattlab.cli.study_common import (
     DryRunFlag,
+    ExecutorName,
     StudyFolder,
     exit_unless_done,
     show_dry_run,
@@ -19,6 +20,7 @@ def study(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="The study's TOML file.")],
     output: StudyFolder = None,
     dry_run: DryRunFlag = False,
+    executor: ExecutorName = "local",
     strict: StrictFlag = False,
     watts_per_thread: WattsPerThread = None,
     as_json: JsonFlag = False,
@@ -38,7 +40,12 @@ def study(
 
     with progress_display() as show:
         result = run_study(
-            file, output, strict=strict, watts_per_thread=watts_per_thread, on_progress=show
+            file,
+            output,
+            executor=executor,
+            strict=strict,
+            watts_per_thread=watts_per_thread,
+            on_progress=show,
         )
     show_result(result, as_json)
     exit_unless_done(result)

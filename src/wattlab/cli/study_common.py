@@ -20,6 +20,9 @@ StudyFolder = Annotated[
         "--output", "-o", metavar="DIR", help="The study's folder.", show_default="runs/NAME"
     ),
 ]
+ExecutorName = Annotated[
+    str, typer.Option("--executor", metavar="local|slurm|ray", help="Where the runs are made.")
+]
 DryRunFlag = Annotated[
     bool, typer.Option("--dry-run", help="Print the commands and judge the design; run nothing.")
 ]

@@ -55,6 +55,8 @@ def _basis_notes(basis: Basis) -> Iterator[str]:
         lacking = f", but the CPU's is the job's share{lacking}"
     what = parts or f"of the method {basis.method or 'unknown'}"
     yield f"Energy here is {what}, scope {basis.scope or 'unknown'}{lacking}."
+    if basis.cpu_shared:
+        yield "These runs shared their nodes (`pack`): only the GPU's energy is a run's own."
     if basis.estimated and basis.watts_per_thread:
         meaning = (
             "The intervals leave out the error of that estimate."

@@ -106,3 +106,5 @@ class Attempt:
     """Machine energy, less what the background alone would have used in the same time."""
     error: str | None = None
     warnings: tuple[str, ...] = ()
+    devices: tuple[str, ...] = ()
+    """The ids of those whose energy is counted."""

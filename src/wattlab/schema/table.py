@@ -31,6 +31,7 @@ RUN_COLUMNS = {
     "attempt": "Int64",
     "batch": "object",
     "host": "object",
+    "devices": "object",
     "timestamp": "object",
     "repository": "object",
     "model": "object",
@@ -43,6 +44,7 @@ RUN_COLUMNS = {
     "cpu_time_seconds": "float64",
     "role": "object",
     "busy_before": "boolean",
+    "cpu_shared": "boolean",
     "assumed": "object",
     "duplicate_of": "object",
 }

@@ -52,7 +52,7 @@ def next_attempt_number(folder: Path, experiment_id: str, last: int) -> int:
 
 
 def begin_attempt(run_dir: Path, start: object) -> None:
-    with _writing(run_dir):
+    with writing(run_dir):
         run_dir.mkdir(parents=True)
         write_document(run_dir / ATTEMPT, start)
 
@@ -60,20 +60,20 @@ def begin_attempt(run_dir: Path, start: object) -> None:
 def write_manifest(folder: Path, manifest: StudyManifest) -> None:
     study = manifest.study.model_dump(exclude_none=True)
     document = {**vars(manifest), "study": study, "plan": [vars(run) for run in manifest.plan]}
-    with _writing(folder / MANIFEST):
+    with writing(folder / MANIFEST):
         (folder / JOURNAL).touch()
         replace_file(folder / MANIFEST, to_json(document, indent=None) + "\n")
 
 
 def append_attempt(folder: Path, attempt: Attempt) -> None:
-    with _writing(folder / JOURNAL), (folder / JOURNAL).open("a", encoding="ascii") as journal:
+    with writing(folder / JOURNAL), (folder / JOURNAL).open("a", encoding="ascii") as journal:
         journal.write(_line(attempt))
         journal.flush()
         os.fsync(journal.fileno())
 
 
 def replace_journal(folder: Path, attempts: Iterable[Attempt]) -> None:
-    with _writing(folder / JOURNAL):
+    with writing(folder / JOURNAL):
         replace_file(folder / JOURNAL, "".join(map(_line, attempts)))
 
 
@@ -112,7 +112,7 @@ def _line(attempt: Attempt) -> str:
 
 
 @contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

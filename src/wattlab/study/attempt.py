@@ -21,6 +21,10 @@ from wattlab.study.batch import Batch
 from wattlab.study.output import last_line, read_metrics
 
 BUSY_WARNING = "Other work was using the machine just before the run."
+PACKED_WARNING = (
+    "The node was shared (`pack`), so measured CPU and memory energy include other jobs'. "
+    "Only the GPU's is the run's own."
+)
 
 
 @dataclass(frozen=True)
@@ -85,6 +89,7 @@ def _describe(study: Study, start: Start, summary: Summary, run_dir: Path) -> At
     if account and account.status == "lost":
         summary = replace(summary, status="interrupted")
     busy = [BUSY_WARNING] if start.conditions.busy else []
+    packed = [PACKED_WARNING] if start.conditions.packed else []
     attempt = Attempt(
         run=start.run,
         number=start.number,
@@ -107,7 +112,8 @@ def _describe(study: Study, start: Start, summary: Summary, run_dir: Path) -> At
         foreground_energy=beside.foreground_energy(summary),
         marginal_energy=beside.marginal_energy(summary, account),
         error=_error(summary, run_dir / layout.OUTPUT_LOG),
-        warnings=(*busy, *beside.run_warnings(summary, account)),
+        warnings=(*busy, *packed, *beside.run_warnings(summary, account)),
+        devices=tuple(device.id for device in summary.devices if device.counted),
     )
     return with_metrics(attempt, study.model_by_key[start.run.model], summary, run_dir)
 

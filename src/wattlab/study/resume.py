@@ -1,7 +1,7 @@
 """Beginning a study's record, or picking it up where an earlier runner left it."""
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -46,8 +46,13 @@ def planned_record(study: Study, source: Path, folder: Path, now: str) -> store.
     return replace(record, manifest=manifest, earlier=old.study, earlier_file=old.file)
 
 
-def take_over(batch: Batch, record: store.StudyRecord, note: Callable[[str], None]) -> Ledger:
-    """Bring the folder in line with `record`. The caller holds the lock."""
+def take_over(
+    batch: Batch, record: store.StudyRecord, note: Callable[[str], None], live: Collection[str]
+) -> Ledger:
+    """Bring the folder in line with `record`, but for the attempt folders that are `live`.
+
+    The caller holds the lock.
+    """
     attempts = list(record.attempts)
     if (
         record.earlier_file
@@ -61,18 +66,20 @@ def take_over(batch: Batch, record: store.StudyRecord, note: Callable[[str], Non
         if count := end_leftovers(batch.folder):
             note(f"Ended {count} processes that an earlier runner had left behind.")
         attempts = _reread_metrics(batch, record.earlier, attempts)
-        attempts += _recover(batch, {attempt.folder for attempt in attempts}, note)
+        known = {*live, *(attempt.folder for attempt in attempts)}
+        attempts += recover(batch, set(store.attempt_folders(batch.folder)) - known, note)
     if attempts != list(record.attempts) or record.cut_short:
         store.replace_journal(batch.folder, attempts)
     store.write_manifest(batch.folder, record.manifest)
     return Ledger(record.manifest, attempts)
 
 
-def _recover(batch: Batch, entered: set[str], note: Callable[[str], None]) -> list[Attempt]:
+def recover(batch: Batch, places: Iterable[str], note: Callable[[str], None]) -> list[Attempt]:
+    """The attempts in these folders, to which nothing writes any more."""
     found = []
-    for place in store.attempt_folders(batch.folder):
+    for place in places:
         try:
-            if place not in entered and (attempt := recover_attempt(batch, batch.folder / place)):
+            if attempt := recover_attempt(batch, batch.folder / place):
                 found.append(attempt)
         except WattlabError as error:  # as after a power cut; the run is simply made again
             note(f"{place} is left out: {error}")

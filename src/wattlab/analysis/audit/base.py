@@ -19,7 +19,13 @@ ENERGY = (
 )
 COST = ("duration_seconds", "slowdown", *ENERGY)
 # Runs that differ in one of these were not measured alike.
-BASIS = ["energy_total_method", "energy_total_scope", "energy_total_missing", "watts_per_thread"]
+BASIS = [
+    "energy_total_method",
+    "energy_total_scope",
+    "energy_total_missing",
+    "watts_per_thread",
+    "cpu_shared",
+]
 
 
 @dataclass(frozen=True)

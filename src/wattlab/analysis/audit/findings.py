@@ -12,7 +12,7 @@ __all__ = ["Finding", "faults_of", "find_faults", "unspoilt"]
 
 # Wrong figures first, then doubtful ones, then limits of the design. `None` is a reader's note.
 _ORDER = (
-    *("never_trained", "busy_device", "busy_period", "busy_before", "bad_background"),
+    *("never_trained", "busy_device", "busy_period", "busy_before", "cpu_shared", "bad_background"),
     *("summed_gpu_energy", "inconsistent_energy", "copied_energy", "odd_power", "low_coverage"),
     *("mixed_methods", None, "metric_scale", "host_differs", "shifted_runs", "drift"),
     *("unknown_parameters", "doubtful_default", "shared_ids", "one_at_a_time", "assumed_defaults"),

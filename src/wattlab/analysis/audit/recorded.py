@@ -14,7 +14,7 @@ from wattlab.analysis.audit.base import (
     label,
     some,
 )
-from wattlab.analysis.selection import MIN_COVERAGE
+from wattlab.analysis.selection import MIN_COVERAGE, packed
 from wattlab.schema.table import ENERGY_PARTS, ModelInfo, Note, RunTable
 
 # Notes that say how a source was read, and are no fault of its runs.
@@ -38,6 +38,11 @@ def conditions(rows: pd.DataFrame) -> Iterator[Finding]:
             if len(part):
                 message = f"The machine was busy just before {counted(len(part), 'solo run')}."
                 yield finding("busy_before", part, f"{message} {remark}", advice, invalidates)
+    if len(shared := rows[packed(rows) & (rows["energy_cpu_total_scope"] == "package")]):
+        message = f"The CPU energy of {counted(len(shared))} includes other jobs on the node."
+        advice = "Analyse the GPU's energy, or repeat them without `pack`."
+        columns = tuple(name for name in ENERGY if "gpu" not in name)
+        yield finding("cpu_shared", shared, message, advice, columns)
     alone = rows[rows["background_status"].isin(["crashed", "idle", "lost"])]
     for status, part in alone.groupby("background_status"):
         message = f"The background's status is `{status}` in {counted(len(part), 'parallel run')}."
@@ -80,6 +85,8 @@ def _ways(rows: pd.DataFrame) -> pd.Series:
             labels.append(absent.map({True: f"no {name.upper()}", False: f"with {name.upper()}"}))
     if rows["watts_per_thread"].nunique() > 1:
         labels.append(rows["watts_per_thread"].astype(str) + " W per thread")
+    if packed(rows).nunique() > 1:
+        labels.append(packed(rows).map({True: "shared node", False: "own node"}))
     details = [", ".join(words) for words in zip(*labels, strict=True)]
     return ways + " (" + pd.Series(details, rows.index) + ")"
 

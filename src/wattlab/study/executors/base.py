@@ -4,7 +4,8 @@ The driver alone writes the journal, and decides on retries and on stopping. An 
 task carried out at most once, and the task's attempt folders into the study's folder.
 
 A module `executors/NAME.py` has `open_executor(batch, stop, note)`, a context manager that gives
-an `Executor`. It is entered with the folder's lock held, before the manifest is written.
+an `Executor`. It is called before the folder is touched, and entered with the folder's lock held,
+before the manifest is written.
 """
 
 from collections.abc import Callable, Sequence
@@ -49,6 +50,8 @@ class Report:
     notes: tuple[str, ...] = ()
     error: str | None = None
     """Why the node cannot make runs, as when `strict` finds no sensor. It stops the study."""
+    stopped: bool = False
+    """The node was told to end the task."""
 
 
 @dataclass(frozen=True)

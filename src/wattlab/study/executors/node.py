@@ -34,7 +34,7 @@ def work(batch: Batch, task: Task, stop: threading.Event | None = None) -> Repor
             _work(replace(batch, remote=True), task, halt, notes.append)
     except WattlabError as refusal:
         error = None if halt.is_set() else f"On {host}: {refusal}"
-    return Report(tuple(f"On {host}: {note}" for note in notes), error)
+    return Report(tuple(f"On {host}: {note}" for note in notes), error, halt.is_set())
 
 
 def _work(batch: Batch, task: Task, stop: threading.Event, note: Note) -> None:

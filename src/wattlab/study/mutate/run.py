@@ -39,6 +39,7 @@ def plan_mutation(
 def run_mutation(
     plan: MutationPlan,
     *,
+    executor: str = "local",
     strict: bool = False,
     watts_per_thread: float | None = None,
     on_progress: Callable[[Progress], None] | None = None,
@@ -54,4 +55,4 @@ def run_mutation(
         if on_progress:
             on_progress(progress)
 
-    return execute(plan.study, plan.config, plan.folder, strict, watts_per_thread, report)
+    return execute(plan.study, plan.config, plan.folder, strict, watts_per_thread, report, executor)

@@ -1,0 +1,117 @@
+"""Which runs wait, which are under way, and when to start no more."""
+
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import groupby
+
+from wattlab.schema.journal import Attempt, PlannedRun
+from wattlab.store import study as store
+from wattlab.study.batch import Batch
+from wattlab.study.executors.base import Ended, Step, Task
+from wattlab.study.ledger import Ledger
+
+# A lost job costs no retry, so without this a run that outlasts the time limit would never end.
+MAX_LOSSES = 3
+
+
+class Backlog:
+    def __init__(self, batch: Batch, ledger: Ledger, adopted: Sequence[Task]) -> None:
+        self._batch, self._ledger = batch, ledger
+        self.under_way = {task.key for task in adopted}
+        self._adopted = set(self.under_way)
+        self._reserved: Counter[str] = Counter()
+        taken = set()
+        for step in (step for task in adopted for step in task.steps):
+            name = step.run.experiment_id
+            taken.add(name)
+            self._reserved[name] = max(self._reserved[name], step.number)
+        self._waiting = deque(
+            self._blocks([run for run in ledger.pending if run.experiment_id not in taken])
+        )
+        self._losses: Counter[str] = Counter()
+        self._fruitless = 0
+        self._fatal: str | None = None
+        self._abandoned: str | None = None
+        self._tried: set[str] = set()
+
+    @property
+    def halted(self) -> bool:
+        return bool(self._fatal) or any(map(self._ledger.keeps_failing, self._tried))
+
+    @property
+    def error(self) -> str | None:
+        """Why the study cannot be finished as it is, other than its runs failing."""
+        return self._fatal or self._abandoned
+
+    def take(self, slots: int) -> list[Task]:
+        tasks = []
+        while self._waiting and len(self.under_way) < slots:
+            runs = self._waiting.popleft()
+            warmups = self._warmups(runs[0]) if self._batch.remote else []
+            tasks.append(Task(tuple(map(self._step, (*warmups, *runs)))))
+            self.under_way.add(tasks[-1].key)
+        return tasks
+
+    def close(self, ended: Ended, attempts: Sequence[Attempt]) -> str | None:
+        """Put back the task's runs that are not over. Returns what to say of a loss."""
+        key, planned = ended.task.key, [step.run for step in ended.task.steps]
+        # What befell an earlier driver's job may have been mended since, or been meant.
+        ours = key not in self._adopted
+        self.under_way.discard(key)
+        self._adopted.discard(key)
+        self._tried.update(attempt.run.model for attempt in attempts)
+        self._fruitless = 0 if attempts else self._fruitless
+        left = [run for run in planned if run.role != "warmup" and not self._ledger.is_over(run)]
+        if not left:
+            return None
+        self._waiting.appendleft(left)
+        if ended.report.error:
+            self._fatal = self._fatal or (ended.report.error if ours else None)
+            return None
+        cause = ended.lost
+        interrupted = any(attempt.status == "interrupted" for attempt in attempts)
+        if self._batch.remote and (interrupted or ended.report.stopped):
+            cause = cause or "it was cancelled, pre-empted or out of time"
+        if cause is None or not ours:
+            return None
+        return self._lose(left[-1].experiment_id, cause, began=bool(attempts))
+
+    def _lose(self, name: str, cause: str, *, began: bool) -> str | None:
+        self._losses[name] += 1
+        self._fruitless += not began
+        if self._fatal:
+            return None
+        if self._fruitless >= max(self._batch.study.max_failures, MAX_LOSSES):
+            self._fatal = f"{self._fruitless} jobs in a row ended without a run; the last: {cause}."
+            return None
+        if self._losses[name] < MAX_LOSSES:
+            return f"The job of {name} was lost, and is queued again: {cause}."
+        self._waiting.popleft()
+        self._abandoned = (
+            f"The job of {name} was lost {MAX_LOSSES} times, and is left for now: {cause}. If it "
+            "ran out of time or memory, raise `time_min` or `memory_gb` under [resources]."
+        )
+        return self._abandoned
+
+    def _blocks(self, runs: list[PlannedRun]) -> Iterator[list[PlannedRun]]:
+        """On a cluster, a solo run and its parallel one share a node. All else is dealt out."""
+        if self._batch.remote:
+            pairs = groupby(runs, lambda run: run.experiment_id.removesuffix("_parallel"))
+            yield from (list(pair) for _, pair in pairs)
+            return
+        for first in {run.model: run for run in reversed(runs)}.values():
+            yield from ([run] for run in self._warmups(first))
+        yield from ([run] for run in runs)
+
+    def _warmups(self, run: PlannedRun) -> list[PlannedRun]:
+        name = f"{run.model}-warmup"
+        alone = replace(run, experiment_id=name, mode="solo", background=None, role="warmup")
+        return [alone] * self._batch.study.warmup_runs
+
+    def _step(self, run: PlannedRun) -> Step:
+        name, last = run.experiment_id, self._ledger.last(run)
+        if run.role == "warmup":  # several of these can be under way at once
+            last = max(last, self._reserved[name])
+        self._reserved[name] = store.next_attempt_number(self._batch.folder, name, last)
+        return Step(run, self._reserved[name])

@@ -1,0 +1,106 @@
+"""What holds for every executor, on the real thing."""
+
+import json
+import signal
+
+import psutil
+import pytest
+from support.netns import wait_for
+from support.sites import SITES, Trial
+from support.studies import table_rows
+
+from wattlab import analyze, audit
+
+PARAMS = [
+    pytest.param(name, marks=() if name == "local" else pytest.mark.service) for name in SITES
+]
+
+
+@pytest.fixture(scope="module", params=PARAMS)
+def site(request, tmp_path_factory):
+    with SITES[request.param](tmp_path_factory.mktemp(request.param)) as made:
+        yield made
+
+
+def test_pairs_warmups_and_retries_give_the_same_folder(site, tmp_path):
+    load = 'background = { command = ["sleep", "600"], warmup_s = 0.0, alone_s = 0.0 }\n'
+    trial = Trial(site, tmp_path, 1, f"warmup_runs = 1\nretries = 1\n{load}")
+    (trial.project / "fail-3").touch()
+    done = trial.run("--json")
+    assert done.returncode == 0, done.stderr
+    assert json.loads(done.stdout)["succeeded"] == 2
+
+    rows = table_rows(trial.out)
+    assert [(r["status"], r["attempt"]) for r in rows] == [
+        ("completed", "1"),
+        ("failed", "1"),
+        ("completed", "2"),
+    ]
+    assert {r["mode"] for r in rows[:2]} == {"solo", "parallel"}
+    assert rows[0]["host"] == rows[1]["host"] != ""
+    assert {r["cpu_shared"] for r in rows} == {"False"}
+    assert float(rows[0]["perf_score"]) == float(rows[0]["hyperparam_epochs"])
+    assert trial.starts()[0][0] == "toy-warmup.1"
+    files = {"study.json", "journal.jsonl", "runs.csv", "runs.csv.meta.json", "summary.csv", "runs"}
+    assert {p.name for p in trial.out.iterdir() if p.name != "lock"} == files
+    first = trial.out / trial.journal()[1]["folder"]
+    assert {"attempt.json", "experiment.json", "run.json", "summary.json", "output.log"} <= {
+        p.name for p in first.iterdir()
+    }
+    assert audit(trial.out).usable == 2
+    assert analyze(trial.out).outcome == "energy_total_joules"
+
+
+def test_a_killed_driver_loses_nothing_and_repeats_nothing(site, tmp_path):
+    trial = Trial(site, tmp_path, 3)
+    trial.hold(2)
+    driver = trial.start()
+    _, pid = trial.started(2)
+    driver.kill()
+    driver.wait()
+
+    driver = trial.start()
+    wait_for(lambda: "Runs planned" in trial.said, "the second driver")
+    if site.outlives_driver:
+        assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    trial.release(2)
+    assert driver.wait(200) == 0, trial.said
+    statuses = sorted(entry["status"] for entry in trial.journal())
+    assert statuses == ["completed"] * 3 + ([] if site.outlives_driver else ["interrupted"])
+    assert len(trial.starts()) == len(statuses)
+    assert len({e["run"]["experiment_id"] for e in trial.journal()}) == 3
+
+
+def test_failures_in_a_row_stop_the_study(site, tmp_path):
+    trial = Trial(site, tmp_path, 12, "max_failures = 1\n")
+    (trial.project / "broken").touch()
+    done = trial.run("--json")
+    assert (done.returncode, json.loads(done.stdout)["status"]) == (1, "failing"), done.stderr
+    assert 1 <= len(trial.journal()) == len(trial.starts()) < 12
+
+
+def test_a_timeout_is_the_runs_own(site, tmp_path):
+    trial = Trial(site, tmp_path, 1, "timeout_s = 0.3\n")
+    trial.hold(1)
+    assert trial.run().returncode == 1
+    assert [entry["status"] for entry in trial.journal()] == ["timed_out"]
+
+
+def test_strict_refuses_a_machine_without_sensors(site, tmp_path):
+    trial = Trial(site, tmp_path, 1)
+    done = trial.run("--strict")
+    assert (done.returncode, trial.starts()) == (2, [])
+    assert "--strict allows no estimate" in " ".join(done.stderr.split())
+    assert "Traceback" not in done.stderr
+
+
+def test_ctrl_c_leaves_a_study_that_resumes(site, tmp_path):
+    trial = Trial(site, tmp_path, 1)
+    trial.hold(1)
+    driver = trial.start()
+    trial.started(1)
+    driver.send_signal(signal.SIGINT)
+    assert driver.wait(100) == 130, trial.said
+    trial.release(1)
+    assert trial.run().returncode == 0
+    assert [entry["status"] for entry in trial.journal()].count("completed") == 1

@@ -1,0 +1,148 @@
+"""What only Slurm has, on a real cluster of one node whose arrays hold three jobs."""
+
+import os
+import re
+import shutil
+import signal
+
+import psutil
+import pytest
+from support.netns import wait_for
+from support.rapl import drawing
+from support.sites import Trial, slurm_site
+from support.studies import table_rows
+
+from wattlab import audit
+
+pytestmark = pytest.mark.service
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    with slurm_site(tmp_path_factory.mktemp("slurm")) as made:
+        yield made
+
+
+def queue(site, fields="%i", *more):
+    return site.run("squeue", "-h", "--array", "-o", fields, *more).stdout.splitlines()
+
+
+def wrapped_sbatch(folder, script):
+    """The environment in which `sbatch` is this script, with the real one as $REAL."""
+    (folder / "bin").mkdir()
+    (folder / "bin/sbatch").write_text(f"#!/bin/sh\nREAL={shutil.which('sbatch')}\n{script}\n")
+    (folder / "bin/sbatch").chmod(0o755)
+    return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+
+
+def test_a_killed_worker_a_cancelled_job_and_a_killed_driver(site, tmp_path):
+    trial = Trial(site, tmp_path, 4, "[resources]\npartition = 'other'\ntime_min = 10\n")
+    trial.hold(1, 2, 3)
+    driver = trial.start({"SBATCH_JOB_NAME": "mine", "SQUEUE_PARTITION": "main"})
+
+    killed, pid = trial.started(1)
+    wait_for(lambda: len(queue(site)) == 4, "both arrays")
+    assert set(queue(site, "%P %l %h")) == {"other 10:00 NO"}
+    assert len(set(queue(site, "%F"))) == 2
+    assert len(queue(site, "%i", "-t", "R")) == 1
+    next(p for p in psutil.Process(pid).parents() if "submitit.core._submit" in p.cmdline()).kill()
+
+    cancelled, _ = trial.started(2)
+    site.run("scancel", *queue(site, "%i", "-t", "R"))
+
+    survivor, pid = trial.started(3)
+    wait_for(lambda: trial.said.count("is queued again") == 2, "both losses")
+    driver.kill()
+    driver.wait()
+    refused = trial.run(executor="local")
+    assert (refused.returncode, "scancel" in refused.stderr) == (2, True)
+
+    driver = trial.start()
+    wait_for(lambda: "Picking them up" in trial.said, "the second driver")
+    assert f"runs/{survivor}" not in {entry["folder"] for entry in trial.journal()}
+    trial.release(3)
+    assert driver.wait(200) == 0, trial.said
+    statuses = {entry["folder"].removeprefix("runs/"): entry["status"] for entry in trial.journal()}
+    assert statuses.keys() == {name for name, _ in trial.starts()}
+    assert [statuses.pop(name) for name in (killed, cancelled)] == ["interrupted"] * 2
+    assert list(statuses.values()) == ["completed"] * 4
+    assert len({name.rpartition(".")[0] for name in statuses}) == 4
+
+
+def test_ctrl_c_says_how_to_cancel_and_then_the_study_can_go_local(site, tmp_path):
+    trial = Trial(site, tmp_path, 2)
+    trial.hold(1)
+    driver = trial.start()
+    trial.started(1)
+    driver.send_signal(signal.SIGINT)
+    assert driver.wait(100) == 130
+    assert "1 running, 1 queued" in trial.said
+    site.run(*re.search(r"scancel( \d+)+", trial.said)[0].split())
+    wait_for(lambda: not queue(site), "an empty queue")
+    assert trial.run(executor="local").returncode == 0
+    assert [e["status"] for e in trial.journal()] == ["interrupted", "completed", "completed"]
+
+
+def test_a_driver_killed_the_moment_sbatch_has_queued_the_jobs(site, tmp_path):
+    trial = Trial(site, tmp_path, 2)
+    env = wrapped_sbatch(tmp_path, '"$REAL" "$@"; kill -9 $PPID')
+    assert trial.run(env=env).returncode == -signal.SIGKILL
+    assert len(queue(site)) == 2
+    done = trial.run()
+    assert done.returncode == 0, done.stderr
+    assert [entry["status"] for entry in trial.journal()] == ["completed"] * 2
+    assert len(trial.starts()) == 2
+
+
+def test_packed_runs_share_the_node_and_say_so(site, tmp_path):
+    trial = Trial(site, tmp_path, 2, "[resources]\ngpus = 1\ngpu_type = 'a100'\npack = true\n")
+    trial.hold(1, 2)
+    driver = trial.start()
+    trial.started(2)
+    trial.release(1)
+    trial.release(2)
+    assert driver.wait(200) == 0, trial.said
+    assert "The node was shared" in trial.said
+    assert [row["cpu_shared"] for row in table_rows(trial.out)] == ["True"] * 2
+
+
+def test_concurrency_holds_across_arrays(site, tmp_path):
+    trial = Trial(site, tmp_path, 4, "[resources]\ngpus = 1\npack = true\nconcurrency = 1\n")
+    trial.hold(1)
+    driver = trial.start()
+    trial.started(1)
+    reasons = ["Dependency", "JobArrayTaskLimit", "JobArrayTaskLimit", "None"]
+    wait_for(lambda: sorted(queue(site, "%r")) == reasons, "three jobs held back")
+    driver.kill()
+    site.run("scancel", *set(queue(site, "%F")))
+    wait_for(lambda: not queue(site), "an empty queue")
+
+
+def test_a_limit_on_queued_jobs_is_kept_to(site, tmp_path):
+    trial = Trial(site, tmp_path, 2)
+    refuse = 'grep -q -e --array "$1" && echo "sbatch: error: QOSMaxSubmitJobPerUserLimit" >&2'
+    done = trial.run(env=wrapped_sbatch(tmp_path, f'{refuse} && exit 1\nexec "$REAL" "$@"'))
+    assert (done.returncode, len(trial.starts())) == (0, 2), done.stderr
+
+
+def test_an_unknown_partition(site, tmp_path):
+    done = Trial(site, tmp_path, 2, "[resources]\npartition = 'nowhere'\n").run()
+    assert (done.returncode, "Traceback" in done.stderr) == (2, False)
+    assert "invalid partition specified: nowhere" in " ".join(done.stderr.split())
+
+
+def test_sensors_are_those_of_the_node(site, tmp_path, sysfs):
+    counter = sysfs.zone("intel-rapl:0", "package-0")
+    trial = Trial(site, tmp_path, 2, "[resources]\ngpus = 1\npack = true\n")
+    env = wrapped_sbatch(tmp_path, f'WATTLAB_SYSFS="{sysfs.root}" exec "$REAL" "$@"')
+    with drawing({counter: 40.0}):
+        done = trial.run("--strict", env=env)
+    assert done.returncode == 0, done.stderr
+    assert "No CPU sensor" not in done.stderr
+    cells = ("devices", "energy_cpu_total_scope", "cpu_shared")
+    assert {tuple(map(row.get, cells)) for row in table_rows(trial.out)} == {
+        ("package-0", "package", "True")
+    }
+    (found,) = (f for f in audit(trial.out).findings if f.kind == "cpu_shared")
+    assert "energy_total_joules" in found.invalidates
+    assert "energy_gpu_total_joules" not in found.invalidates
