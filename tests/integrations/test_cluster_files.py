@@ -220,3 +220,45 @@ def test_slurm_text():
     job = "JobId=5 x\n JobState=RUNNING\n StartTime=9 x\n  Nodes=n[1-2] Mem=0 GRES=gpu:3(IDX:0,2-3)"
     held = parse_holdings(job, lambda nodes: ["n1", "n2"])
     assert [h.node + h.index for h in held] == ["n10", "n12", "n13", "n20", "n22", "n23"]
+
+
+def test_time_without_work_is_not_a_starved_loader(summary):
+    def found(loads):
+        tensor = [load * 0.007 for load in loads]
+        return summary(series(UTIL, loads), series("PROF_PIPE_TENSOR_ACTIVE", tensor))
+
+    for loads in ([100] * 20 + [0] * 20 + [100] * 20 + [0] * 20, [0] * 200 + [100] * 8):
+        day = found(loads)
+        assert day.util_percent == pytest.approx(sum(loads) / len(loads))
+        assert day.diagnosis.verdict == "compute_bound"
+        assert f"the {day.util_percent:.0f}% of their time" in day.diagnosis.evidence[-1]
+    assert found(([100] + [0] * 6) * 10).diagnosis.verdict == "input_bound"
+    assert found([0] * 50 + [100] + [0] * 50).diagnosis is None
+
+
+def test_unlike_gpus_are_not_judged_on_their_mean(summary):
+    def gpu(index, load, job, reasons=0):
+        figures = {
+            UTIL: load,
+            "PROF_PIPE_TENSOR_ACTIVE": load * 0.007,
+            "DEV_CLOCKS_EVENT_REASONS": reasons,
+        }
+        return "".join(series(n, [value] * 3, index, hpc_job=job) for n, value in figures.items())
+
+    two = gpu(0, 100, "a") + gpu(1, 10, "b")
+    assert summary(two).diagnosis.verdict == "not_enough_evidence"
+    assert summary(two, gpu(2, 95, "a")).diagnosis.verdict == "compute_bound"
+    hot = summary(*(gpu(index, 100, "a", 0x40 * (index == 3)) for index in range(8)))
+    assert (hot.jobs[0].diagnosis.verdict, hot.diagnosis.verdict) == ("throttled", "compute_bound")
+    assert "throttled on 1 of the working GPUs" in hot.diagnosis.evidence
+
+
+def test_nvlink_counts_its_busier_direction_as_in_a_run(summary):
+    narrow = series(UTIL, [100]) + series("PROF_SM_ACTIVE", [0.05])
+    links = [series(f"PROF_NVLINK_{way}_BYTES", [15e9]) for way in ("TX", "RX")]
+    assert summary(narrow, *links).diagnosis.verdict == "launch_bound"
+
+
+def test_nvidias_load_generator_is_a_job(summary):
+    found = summary(series(UTIL, [99], pod="dcgmproftester"), series(UTIL, [0], 1, pod="dcgm-x1"))
+    assert ([job.name for job in found.jobs], found.allocation.rate) == (["dcgmproftester"], 0.5)

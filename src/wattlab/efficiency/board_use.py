@@ -1,17 +1,16 @@
 """One board's means, for the whole window and for each job that held it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from wattlab.efficiency.board_energy import Intervals, gap_s
 from wattlab.efficiency.boards import Board, Points, merge, times_of
+from wattlab.efficiency.idle_stretches import IDLE_PERCENT, while_working
 from wattlab.timeline.energy import Energy
 from wattlab.timeline.series import Floats
 from wattlab.timeline.telemetry import Holding, Origin
-
-IDLE_PERCENT = 5.0
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,8 @@ class Use:
     weight: float
     """For how long the board was seen, or how often where there is no time."""
     seconds: float | None
+    at_work: "Use | None" = None
+    """With the means and the weight of its working time, where it had idle stretches."""
 
     @property
     def working(self) -> bool:
@@ -43,13 +44,14 @@ def weights(t_s: Floats) -> Floats:
 
 def board_use(board: Board, spent: Intervals, window_s: float) -> Use:
     seconds = float(spent.seconds[spent.seconds <= gap_s(board.t_s)].sum())
-    return Use(
+    use = Use(
         board.origin,
         _means(board.points),
         spent.energy(window_s),
         float(weights(board.t_s).sum()),
         seconds if spent.timed and seconds else None,
     )
+    return _with_work(use, board.points)
 
 
 def job_uses(
@@ -82,8 +84,24 @@ def job_uses(
         seconds = float(spent.seconds[during].sum())
         energy = spent.energy(seconds, shares[:-1] * during)
         timed_s = seconds if spent.timed and seconds else None
-        uses[job] = Use(board.origin, means, energy, float(each_s[mask].sum()), timed_s)
+        use = Use(board.origin, means, energy, float(each_s[mask].sum()), timed_s)
+        uses[job] = _with_work(use, points)
     return uses, float(np.average(np.asarray(claimed) > 0, weights=each_s))
+
+
+def mean_of(uses: Sequence[Use], name: str) -> float | None:
+    known = [use for use in uses if name in use.means]
+    if not known:
+        return None
+    return sum(u.means[name] * u.weight for u in known) / sum(use.weight for use in known)
+
+
+def _with_work(use: Use, points: dict[str, Points]) -> Use:
+    if (kept := while_working(points)) is None:
+        return use
+    fullest = max(points, key=lambda name: len(points[name][0]))
+    share = len(kept[fullest][0]) / len(points[fullest][0])
+    return replace(use, at_work=replace(use, means=_means(kept), weight=use.weight * share))
 
 
 def _slices(board: Board, job: str) -> int:
@@ -106,5 +124,5 @@ def _means(points: dict[str, Points]) -> dict[str, float]:
     if pipes := [means[n] for n in ("fp16_percent", "fp32_percent", "fp64_percent") if n in means]:
         means["pipe_active_percent"] = max(pipes)
     if links := [value for name, value in means.items() if name.startswith("nvlink")]:
-        means["nvlink_bytes_per_s"] = sum(links)
+        means["nvlink_bytes_per_s"] = max(links)
     return means

@@ -8,9 +8,11 @@ from datetime import UTC, datetime, timedelta
 import numpy as np
 
 from wattlab.efficiency.board_energy import intervals
-from wattlab.efficiency.board_use import IDLE_PERCENT, Use, board_use, job_uses
+from wattlab.efficiency.board_use import Use, board_use, job_uses
 from wattlab.efficiency.boards import Board, by_board, make_board, times_of
-from wattlab.efficiency.group_use import diagnosis, group, stragglers, usage
+from wattlab.efficiency.group_diagnosis import diagnosis
+from wattlab.efficiency.group_use import group, stragglers, usage
+from wattlab.efficiency.idle_stretches import IDLE_PERCENT
 from wattlab.schema.cluster import (
     CLUSTER_FORMAT,
     Allocation,
@@ -79,7 +81,7 @@ def summarise(
         counter_resets=resets,
         notes=tuple(dict.fromkeys(notes)),
         nodes=tuple(group(name, uses) for name, uses in nodes.items()),
-        jobs=tuple(group(name, uses) for name, uses in jobs.items()),
+        jobs=tuple(group(name, uses, one_job=True) for name, uses in jobs.items()),
         devices=tuple(devices),
     )
 

@@ -75,7 +75,8 @@ _POD_LABELS = (
     ("namespace", "pod"),
     ("pod_namespace", "pod_name"),
 )
-_EXPORTER_POD = re.compile(r"dcgm|wattlab-exporter")  # Prometheus names the pod that it scraped
+# Prometheus names the pod that it scraped. NVIDIA's load generator is a job like any other.
+_EXPORTER_POD = re.compile(r"dcgm(?!-?proftester)|wattlab-exporter")
 
 
 @dataclass(frozen=True)

@@ -37,6 +37,7 @@ class Evidence:
     memory_used_percent: float | None = None
     pcie_percent: float | None = None
     nvlink_bytes_per_s: float | None = None
+    """In the busier direction."""
     throttled_percent: float | None = None
     """The time slowed by heat or by the power supply. The power cap is counted apart."""
     power_capped_percent: float | None = None
