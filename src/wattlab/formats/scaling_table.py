@@ -9,10 +9,14 @@ from wattlab.formats.cell_files import Spelling
 from wattlab.formats.cell_values import BLANKS, convert, number_parser
 from wattlab.formats.cells import Cells, read_cells
 from wattlab.schema.scaling import Trial, Unit, UnitEnergy
+from wattlab.schema.table import PARAMETER_PREFIX
 from wattlab.timeline.energy import Method
 
 MAX_ROWS = 100_000
 LIMIT = 1e30
+# A larger file is not read just to learn what it holds.
+_MAX_BYTES = 2**23
+MAX_DEVICE_W = 50_000  # several times a whole node, since a size may count those
 
 # The first name is the documented one. Of several size columns, the earliest here counts.
 _NAMES = {
@@ -35,7 +39,7 @@ def read_scaling_table(path: Path, spelling: Spelling) -> tuple[list[Trial], Uni
         raise WattlabError(f"{path} must have from 1 to {MAX_ROWS:,} rows: one for each trial.")
     found = _columns(cells)
     unit: Unit | None = None
-    if found.keys() & {"tokens", "tokens_per_s"}:
+    if "tokens_per_s" in found or found.keys() >= {"tokens", "time"}:
         unit = "tokens"
     elif found.keys() & {"samples", "samples_per_s"}:
         unit = "samples"
@@ -53,7 +57,7 @@ def read_scaling_table(path: Path, spelling: Spelling) -> tuple[list[Trial], Uni
 def _columns(cells: Cells) -> dict[str, str]:
     theirs: dict[str, str] = {}
     for column in cells.frame.columns:
-        name = re.sub(r"[\W_]+", "_", column.lower().replace("/", " per ")).strip("_")
+        name = _name(column)
         if theirs.setdefault(name, column) != column:
             raise WattlabError(f"{cells.path} has two columns that mean {name!r:.60}. Keep one.")
     found = {}
@@ -66,6 +70,10 @@ def _columns(cells: Cells) -> dict[str, str]:
             )
         if present:
             found[key] = present[0]
+    # A batch is the work of one step, and any other time may be that of the whole run.
+    time, work = (found.get(key, "").lower() for key in ("time", "samples"))
+    if time and "step" not in time and "batch" in work:
+        del found["samples"]
     return found
 
 
@@ -102,6 +110,11 @@ def _trial(source: str, size: float, *values: Any) -> Trial:
         per_s = per_s or work / duration_s
     elif per_s and duration_s:
         work = per_s * duration_s
+    if energy_j and duration_s and energy_j / duration_s / size > MAX_DEVICE_W:
+        raise WattlabError(
+            f"{source}: {energy_j:g} J in {duration_s:g} s is {energy_j / duration_s / size:,.0f} "
+            "W for each device. Give the energy of that same time, or power_w."
+        )
     if energy_j and work:
         energy = UnitEnergy(energy_j / work, method or "given")
     elif power_w and per_s:
@@ -110,3 +123,17 @@ def _trial(source: str, size: float, *values: Any) -> Trial:
         reason = "a row needs energy_j with the work that it covers, or power_w with a rate"
         energy = UnitEnergy(None, "unavailable", reason=reason)
     return Trial(source, int(size), duration_s, work, per_s, energy)
+
+
+def is_scaling_table(path: Path, spelling: Spelling) -> bool:
+    """It has a size and a time or rate, and none of the columns that only a table of runs has."""
+    if path.stat().st_size > _MAX_BYTES:
+        return False
+    names = set(map(_name, read_cells(path, spelling).frame.columns))
+    has = {key for key, known in _NAMES.items() if names & set(known.split())}
+    of_runs = "experiment_id" in names or any(name.startswith(PARAMETER_PREFIX) for name in names)
+    return "size" in has and bool(has & {"time", "samples_per_s", "tokens_per_s"}) and not of_runs
+
+
+def _name(column: str) -> str:
+    return re.sub(r"[\W_]+", "_", column.lower().replace("/", " per ")).strip("_")

@@ -127,3 +127,15 @@ def test_recorded_runs(tmp_path):
 )
 def test_the_runs_own_diagnosis_is_weighed(efficiency, exposed, own, expected):
     assert verdict(efficiency, exposed, Diagnosis(own, (), "")).verdict == expected
+
+
+def test_a_steps_figures_are_not_mixed_with_the_whole_runs(table):
+    found = scaling(table("gpus,duration_s,global_batch\n1,3600,32\n8,500,32\n"), kind="strong")
+    assert (found.sizes[1].per_s, found.sizes[1].efficiency) == (None, pytest.approx(0.9))
+    with pytest.raises(WattlabError, match="W for each device"):
+        scaling(table("gpus,step_s,global_batch,energy_j\n1,1,32,1e6\n8,1.1,256,1.2e6\n"))
+
+
+def test_tokens_without_a_time_do_not_hide_a_rate_of_samples(table):
+    found = scaling(table("gpus,samples_per_s,tokens\n1,10,2048\n2,19,2048\n"))
+    assert (found.unit, found.sizes[1].efficiency) == ("samples", pytest.approx(0.95))
