@@ -122,6 +122,21 @@ def test_huggingface_alone(tiny):
         assert logs[-1]["wattlab/energy_j_estimated"] == run.energy.total.joules
 
 
+def test_huggingface_checkpointing_is_counted_for_hfu(tiny):
+    from torch.utils.checkpoint import set_checkpoint_early_stop
+
+    from wattlab.integrations.huggingface import WattlabCallback
+
+    callback = WattlabCallback("run")
+    trainer = tiny.hf_trainer("out", [callback], max_steps=1, gradient_checkpointing=True)
+    trainer.train()
+    counts, row = callback.summary.spans["step"].counts, tiny.token_rows(1)[0]["input_ids"][None]
+    with set_checkpoint_early_stop(False):
+        each = wattlab.count_flops(trainer.model.train(), row, use_cache=False)
+    assert counts["flops"] == pytest.approx(8 * each.flops, rel=0.01)
+    assert counts["hardware_flops"] == pytest.approx(8 * each.hardware_flops, rel=0.01)
+
+
 def test_huggingface_failure_then_frozen_weights_inside_measure(tiny):
     from wattlab.integrations.huggingface import WattlabCallback
 

@@ -14,15 +14,27 @@ from wattlab.schema.model_shape import ModelShape
 
 def batch_flops(model: Any) -> Callable[[Any], Counts]:
     """Gives no count, and no guess, for a model that the formula does not describe."""
-    shape = _shape(getattr(model, "_orig_mod", model))
+    model = getattr(model, "_orig_mod", model)
+    shape = _shape(model)
+    checkpointed = shape and _checkpointed(model)
 
     def count(batch: Any) -> Counts:
         size = token_shape(batch)
         if shape is None or size is None or len(size) != 2 or not size[1]:
             return {}
-        return {"flops": size[0] * size[1] * token_flops(shape, size[1], "train", "none")[0]}
+        flops, executed = token_flops(shape, size[1], "train", "full")
+        counts = {"flops": size[0] * size[1] * flops}
+        if checkpointed:
+            counts["hardware_flops"] = size[0] * size[1] * executed
+        return counts
 
     return count
+
+
+def _checkpointed(model: Any) -> bool:
+    """Transformers renamed the property, and warns where the old name is read."""
+    names = ("is_activation_checkpointing", "is_gradient_checkpointing")
+    return next((bool(getattr(model, name)) for name in names if hasattr(model, name)), False)
 
 
 def _shape(model: Any) -> ModelShape | None:
