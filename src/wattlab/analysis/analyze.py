@@ -44,7 +44,7 @@ def analyze(
     question = read_question(table, outcome, by, covariance, formula)
     goal = read_goal(table, metric, better, tolerance)
     findings = find_faults(table) if len(table.frame) else ()
-    flagged = _flagged(table, findings, question)
+    flagged = flagged_runs(table, findings, question)
     warnings = []
     if fill_mean:
         table, filled = fill_means(table)
@@ -92,18 +92,18 @@ def analyze(
     )
 
 
-def _invalid(findings: Sequence[Finding], columns: Collection[str]) -> set[str]:
+def invalid_runs(findings: Sequence[Finding], columns: Collection[str]) -> set[str]:
     relevant = (f for f in findings if f.kind not in _NO_FLAG and {*f.invalidates} & {*columns})
     return {run_id for finding in relevant for run_id in finding.run_ids}
 
 
-def _flagged(table: RunTable, findings: Sequence[Finding], question: Question) -> set[str]:
+def flagged_runs(table: RunTable, findings: Sequence[Finding], question: Question) -> set[str]:
     """The runs for which a finding invalidates a column in use."""
     outcome = question.outcome
     columns = {outcome.column, "mode", *(f"{name}_joules" for name in outcome.energies)}
     for model in table.models:
         columns.update(input_columns(model, table.frame, question.formula))
-    return _invalid(findings, columns)
+    return invalid_runs(findings, columns)
 
 
 def _trade_offs(
@@ -116,6 +116,6 @@ def _trade_offs(
 ) -> Iterator[TradeOff]:
     for model, rows in usable if question.outcome.is_cost else ():
         if metric := choose_metric(model, rows, goal):
-            doubted = flagged | _invalid(findings, [metric.column])
+            doubted = flagged | invalid_runs(findings, [metric.column])
             kept = rows[~rows["run_id"].isin(doubted)] if exclude else rows
             yield from trade_offs(model, kept, question.outcome, metric, goal.tolerance, doubted)

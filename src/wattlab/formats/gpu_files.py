@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TextIO
 
 from wattlab.errors import WattlabError
-from wattlab.formats.cell_files import MAX_FILE_BYTES, Spelling
+from wattlab.formats.cell_files import HEAD_ROWS, MAX_FILE_BYTES, Spelling
 from wattlab.formats.gpu_dmon import is_dmon_header, read_dmon
 from wattlab.formats.gpu_scrape import Scrapes
 from wattlab.timeline.telemetry import Telemetry
@@ -70,6 +70,19 @@ def read_gpu_file(
     if not any(len(trace.t_s) for trace in telemetry.traces):
         raise _empty(path)
     return telemetry
+
+
+def holds_gpu_readings(path: Path) -> bool:
+    """By its first lines."""
+    from wattlab.formats.gpu_smi import is_smi_header
+
+    with _text(path) as file:
+        head = file.read(_HEAD)
+    lines = head.splitlines()[:HEAD_ROWS]
+    return bool(_SCRAPE.search(head)) or any(
+        is_dmon_header(line) or is_smi_header(re.split(r"[,;\t|]", line.replace('"', "")))
+        for line in lines
+    )
 
 
 def _text(path: Path) -> TextIO:

@@ -77,7 +77,7 @@ def _cells(path: Path, spelling: Spelling, telemetry: Telemetry) -> Cells:
     found = read_rows(path, spelling)
     telemetry.notes += found.remarks
     rows = [(line, row) for line, row in found.rows.items() if any(map(str.strip, row))]
-    heads = (n for n, (_, row) in enumerate(rows[:HEAD_ROWS]) if _is_header(row))
+    heads = (n for n, (_, row) in enumerate(rows[:HEAD_ROWS]) if is_smi_header(row))
     if (start := next(heads, None)) is None:
         raise WattlabError(
             f"{path} holds no GPU readings that wattlab knows. Give a dcgm-exporter scrape, the "
@@ -94,7 +94,7 @@ def _cells(path: Path, spelling: Spelling, telemetry: Telemetry) -> Cells:
     for line, row in rows[start + 1 :]:
         if row == header:
             continue
-        if not row[0].lstrip()[:1].isdigit() and _is_header(row):
+        if not row[0].lstrip()[:1].isdigit() and is_smi_header(row):
             raise WattlabError(f"{path}: line {line} starts other columns. Split the file there.")
         # A last line without its end may have been cut inside a number.
         cut = found.unfinished and line == rows[-1][0] and names[width - 1] in SMI_COLUMNS
@@ -107,7 +107,7 @@ def _cells(path: Path, spelling: Spelling, telemetry: Telemetry) -> Cells:
     return Cells(path, frame, spelling, found.delimiter)
 
 
-def _is_header(row: list[str]) -> bool:
+def is_smi_header(row: list[str]) -> bool:
     return any(_name(cell) in SMI_COLUMNS for cell in row)
 
 

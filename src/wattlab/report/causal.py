@@ -66,7 +66,7 @@ def graph_lines(graph: CausalGraph) -> Iterator[str]:
         yield from ("", f"Graph of {stratum.name} ({counted(stratum.n, 'row')})")
         yield from _edge_lines(graph, stratum)
         yield from _effect_lines(graph, stratum)
-        yield from (f"  {line}" for line in _notes(stratum))
+        yield from (f"  {line}" for line in stratum_notes(stratum))
     if graph.left_out:
         yield ""
     for group in graph.left_out:
@@ -128,7 +128,7 @@ def _route(route: Route, stratum: Stratum) -> str:
     return route.nodes[0] + "".join(steps)
 
 
-def _notes(stratum: Stratum) -> Iterator[str]:
+def stratum_notes(stratum: Stratum) -> Iterator[str]:
     yield from (f"Definition: {_formula(definition)}" for definition in stratum.definitions)
     reasons: dict[str, list[str]] = {}
     for entry in stratum.set_aside:

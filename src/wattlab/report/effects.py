@@ -51,20 +51,20 @@ def effects_lines(effects: Effects) -> list[str]:
     notes = [list(fit_notes(fit)) for fit in shown]
     common = [n for n in notes[0] if all(n in own for own in notes)] if len(shown) > 1 else []
     for fit, own in zip(shown, notes, strict=True):
-        lines += ["", *_fit_lines(fit, outcome), *(f"  {n}" for n in own if n not in common)]
+        lines += ["", *fit_lines(fit, outcome), *(f"  {n}" for n in own if n not in common)]
         if fits[fit_name(fit)] > 1:
-            lines.append(f"  {_apart(fit, effects.models)}")
+            lines.append(f"  {fitted_apart(fit, effects.models)}")
     if common:
         lines += ["", "In every fit:", *(f"  {note}" for note in common)]
     lines += trade_off_lines(effects.trade_offs, outcome)
     if effects.left_out:
-        lines += ["", *map(_left_out, effects.left_out)]
+        lines += ["", *map(left_out_line, effects.left_out)]
     if not effects.models:
         lines += ["", "No run is usable, so there are no effects to estimate."]
-    return lines + [line for text in _closing(effects) for line in ("", text)]
+    return lines + [line for text in closing_notes(effects) for line in ("", text)]
 
 
-def _apart(fit: ModelEffects, fits: Sequence[ModelEffects]) -> str:
+def fitted_apart(fit: ModelEffects, fits: Sequence[ModelEffects]) -> str:
     others = [other for other in fits if other is not fit and fit_name(other) == fit_name(fit)]
     ways = (f"{o.n} {o.basis.method}" for o in others if o.basis)
     text = "Fitted apart from its other runs, whose energy was obtained differently"
@@ -73,7 +73,7 @@ def _apart(fit: ModelEffects, fits: Sequence[ModelEffects]) -> str:
     return f"{text} ({', '.join(ways)}).{joins}"
 
 
-def _closing(effects: Effects) -> list[str]:
+def closing_notes(effects: Effects) -> list[str]:
     texts = []
     if any(fit.terms for fit in effects.models):
         texts.append(
@@ -92,7 +92,7 @@ def _closing(effects: Effects) -> list[str]:
     return texts + [f"Warning: {warning}" for warning in effects.warnings]
 
 
-def _fit_lines(fit: ModelEffects, outcome: Outcome) -> list[str]:
+def fit_lines(fit: ModelEffects, outcome: Outcome) -> list[str]:
     noun = f"estimated {outcome.noun}" if fit.basis and fit.basis.estimated else outcome.noun
     explained = "" if fit.r_squared is None else f", R² {fit.r_squared:.2f}"
     lines = [f"What drives the {noun} of {fit_name(fit)} (usable runs: {fit.n}{explained})"]
@@ -138,7 +138,7 @@ def _parallel(fit: ModelEffects) -> str:
     return " ".join(texts)
 
 
-def _left_out(group: LeftOut) -> str:
+def left_out_line(group: LeftOut) -> str:
     """Attempts at one run share its id, and so do different runs in some tools' tables."""
     name = model_name(group.repository, group.model)
     ids = [run if n == 1 else f"{run} (×{n})" for run, n in Counter(group.runs).items()]

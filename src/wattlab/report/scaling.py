@@ -4,7 +4,8 @@ from wattlab.report.hardware import describe_verdict
 from wattlab.report.text import columns, joules, plain, seconds
 from wattlab.schema.scaling import Communication, Scaling, SizeResult
 
-_TITLES = {
+TRACE_HEAD = ["trace", "rank", "device", "traced", "computing", "communicating", "exposed"]
+TITLES = {
     "strong": "Strong scaling (the same work at every size)",
     "weak": "Weak scaling (the same work for each device)",
     None: "Scaling of throughput",
@@ -16,8 +17,7 @@ def describe_scaling(result: Scaling) -> str:
     if result.sizes:
         blocks.append(_sizes(result))
     if result.communication:
-        head = ["trace", "rank", "device", "traced", "computing", "communicating", "exposed"]
-        rows = [head, *map(_trace_row, result.communication)]
+        rows = [TRACE_HEAD, *map(trace_row, result.communication)]
         blocks.append(["Communication (exposed: with no computation beside it)", *columns(rows)])
     found = result.diagnosis
     blocks.append(columns([("Diagnosis", describe_verdict(found)), ("Next", found.next_step)]))
@@ -27,6 +27,16 @@ def describe_scaling(result: Scaling) -> str:
 
 
 def _sizes(result: Scaling) -> list[str]:
+    rows, notes = size_table(result)
+    return [
+        f"{TITLES[result.kind]}, against size {result.sizes[0].size}",
+        *columns(rows),
+        *(f"  Energy: {plain(note)}" for note in notes),
+    ]
+
+
+def size_table(result: Scaling) -> tuple[list[list[str]], list[str]]:
+    """The header and a row for each size; and what to know about the energies."""
     counted, unit = result.sizes[0].per_s is not None, result.unit or "samples"
     head = ["size", "trials", f"{unit}/s" if counted else "time", "speed-up", "efficiency"]
     rows = [[*head, f"energy per {unit[:-1]}", "energy ratio"], *map(_size_row, result.sizes)]
@@ -35,11 +45,7 @@ def _sizes(result: Scaling) -> list[str]:
         rows = [row[: len(head)] for row in rows]
     notes = [energy.reason for energy in energies if energy.reason]
     notes += [f"it lacks {', '.join(energy.missing)}" for energy in energies if energy.missing]
-    return [
-        f"{_TITLES[result.kind]}, against size {result.sizes[0].size}",
-        *columns(rows),
-        *(f"  Energy: {plain(note)}" for note in dict.fromkeys(notes)),
-    ]
+    return rows, list(dict.fromkeys(notes))
 
 
 def _size_row(size: SizeResult) -> list[str]:
@@ -61,7 +67,7 @@ def _size_row(size: SizeResult) -> list[str]:
     ]
 
 
-def _trace_row(trace: Communication) -> list[str]:
+def trace_row(trace: Communication) -> list[str]:
     shares = [f"{trace.share:.1%} ({', '.join(trace.backends)})", f"{trace.exposed_share:.1%}"]
     return [
         trace.source,

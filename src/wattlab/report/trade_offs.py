@@ -8,6 +8,7 @@ from wattlab.analysis.results import Point, TradeOff
 from wattlab.report.text import columns, joules, seconds
 from wattlab.schema.fields import value_text
 
+LUCK = "Fronts show means as observed: a configuration with one run may be lucky."
 _MAX_POINTS = 8
 
 
@@ -18,7 +19,7 @@ def trade_off_lines(trade_offs: Sequence[TradeOff], cost: Outcome) -> list[str]:
     if len(shown) < len(trade_offs):
         lines += ["", "--json also has the fronts of the parallel runs."]
     if lines:
-        lines += ["", "Fronts show means as observed: a configuration with one run may be lucky."]
+        lines += ["", LUCK]
     return lines
 
 
@@ -36,24 +37,29 @@ def _lines(found: TradeOff, cost: Outcome) -> list[str]:
     ]
     if hidden := len(front) - len(shown):
         lines.append(f"  --json lists {counted(hidden, 'more configuration')}.")
-    within = f"  Cheapest within {100 * found.tolerance:g}% of the best {found.metric}:"
+    return lines + [f"  {line}" for line in cheapest_lines(found, cost)]
+
+
+def cheapest_lines(found: TradeOff, cost: Outcome) -> list[str]:
+    front, cheapest, lines = found.front, found.cheapest, []
+    within = f"Cheapest within {100 * found.tolerance:g}% of the best {found.metric}:"
     if cheapest == front[-1]:
         lines.append(f"{within} the best itself.")
     elif front[-1].cost > 0:
         saving = 1 - cheapest.cost / front[-1].cost
-        lines.append(f"{within} {_values(cheapest)}, for {saving:.0%} less {cost.noun}.")
+        lines.append(f"{within} {point_values(cheapest)}, for {saving:.0%} less {cost.noun}.")
     if cheapest.flagged or front[-1].flagged:
-        lines.append("  That rests on flagged runs: check it with --exclude-flagged.")
+        lines.append("That rests on flagged runs: check it with --exclude-flagged.")
     return lines
 
 
 def _row(point: Point, cost: Outcome) -> tuple[str, ...]:
     amount = (joules if cost.is_energy else seconds)(point.cost)
     flag = "flagged" if point.flagged else ""
-    return amount, f"{point.quality:.5g}", str(len(point.runs)), _values(point), flag
+    return amount, f"{point.quality:.5g}", str(len(point.runs)), point_values(point), flag
 
 
-def _values(point: Point) -> str:
+def point_values(point: Point) -> str:
     return " ".join(
         f"{name}={value:.6g}" if isinstance(value, float) else f"{name}={value_text(value)}"
         for name, value in point.values.items()
