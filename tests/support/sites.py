@@ -12,6 +12,8 @@ from support.studies import write_study
 
 # Notes its start. The Nth run to start waits for as long as the file `hold-N` exists.
 SCRIPT = """
+import signal
+signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))  # as a script that saves a checkpoint does
 name = os.path.basename(sys.argv[1])
 with open("starts", "a") as file:
     print(name, os.getpid(), file=file)

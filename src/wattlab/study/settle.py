@@ -38,6 +38,11 @@ def settle(
     return replace(state, waited_s=time.monotonic() - began_s)
 
 
+def as_packed(state: Conditions) -> Conditions:
+    """Neighbours are expected on the CPU, so only the run's own GPU can be busy."""
+    return replace(state, packed=True, busy=_gpu_is_busy(state))
+
+
 def _reason_to_wait(study: Study, state: Conditions) -> str | None:
     limit, celsius = study.cooldown_gpu_celsius, state.gpu_temp_celsius
     if limit is not None and celsius is not None and celsius > limit:

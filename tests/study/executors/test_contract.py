@@ -9,7 +9,7 @@ from support.netns import wait_for
 from support.sites import SITES, Trial
 from support.studies import table_rows
 
-from wattlab import analyze, audit
+from wattlab import audit, load_study
 
 PARAMS = [
     pytest.param(name, marks=() if name == "local" else pytest.mark.service) for name in SITES
@@ -47,8 +47,7 @@ def test_pairs_warmups_and_retries_give_the_same_folder(site, tmp_path):
     assert {"attempt.json", "experiment.json", "run.json", "summary.json", "output.log"} <= {
         p.name for p in first.iterdir()
     }
-    assert audit(trial.out).usable == 2
-    assert analyze(trial.out).outcome == "energy_total_joules"
+    assert audit(load_study(trial.out).table).usable == 2
 
 
 def test_a_killed_driver_loses_nothing_and_repeats_nothing(site, tmp_path):

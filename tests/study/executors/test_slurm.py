@@ -12,7 +12,7 @@ from support.rapl import drawing
 from support.sites import Trial, slurm_site
 from support.studies import table_rows
 
-from wattlab import audit
+from wattlab import audit, load_study
 
 pytestmark = pytest.mark.service
 
@@ -143,6 +143,19 @@ def test_sensors_are_those_of_the_node(site, tmp_path, sysfs):
     assert {tuple(map(row.get, cells)) for row in table_rows(trial.out)} == {
         ("package-0", "package", "True")
     }
-    (found,) = (f for f in audit(trial.out).findings if f.kind == "cpu_shared")
+    (found,) = (f for f in audit(load_study(trial.out).table).findings if f.kind == "cpu_shared")
     assert "energy_total_joules" in found.invalidates
     assert "energy_gpu_total_joules" not in found.invalidates
+
+
+def test_a_suspended_run_is_made_again(site, tmp_path):
+    trial = Trial(site, tmp_path, 1)
+    trial.hold(1)
+    driver = trial.start()
+    _, pid = trial.started(1)
+    (job,) = queue(site)
+    site.run("scontrol", "suspend", job)
+    wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED, "the suspension")
+    site.run("scontrol", "resume", job)
+    assert driver.wait(200) == 0, trial.said
+    assert [entry["status"] for entry in trial.journal()] == ["interrupted", "completed"]

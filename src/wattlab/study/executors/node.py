@@ -16,7 +16,7 @@ from wattlab.study.batch import Batch
 from wattlab.study.executors.base import Note, Report, Task
 from wattlab.study.governor import check_governor, governor_set
 from wattlab.study.preflight import has_gpu, machine_notes, require_programs
-from wattlab.study.settle import settle
+from wattlab.study.settle import as_packed, settle
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 
@@ -54,7 +54,8 @@ def _work(batch: Batch, task: Task, stop: threading.Event, note: Note) -> None:
         probe = stack.enter_context(closing(Probe())) if has_gpu(inventory) else None
         for step in task.steps:
             stop.wait(study.cooldown_s)  # also before the first: another job may have just ended
-            conditions = replace(settle(study, probe, stop, note), packed=study.packs)
+            conditions = settle(study, probe, stop, note)
+            conditions = as_packed(conditions) if study.packs else conditions
             if stop.is_set():
                 return
             start = Start(step.run, step.number, batch.started_at, conditions)

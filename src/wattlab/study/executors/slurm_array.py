@@ -8,12 +8,14 @@ starts late, or twice, does nothing.
 
 import contextlib
 import os
+import signal
 import uuid
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from wattlab.errors import WattlabError
+from wattlab.recording.signals import handling
 from wattlab.store.documents import read_document, write_document
 from wattlab.store.study import writing
 from wattlab.study.batch import Batch
@@ -111,4 +113,7 @@ def job(batch: Batch, folder: Path, index: int, task: Task) -> None:
         (folder / f"{index}.ticket").rename(folder / f"{index}.begun")
     except FileNotFoundError:
         return
-    write_document(folder / f"{index}.report", work(batch, task))
+    # While a job is suspended its counters run on for another's, so on waking it gives up the run.
+    with handling([signal.SIGCONT], lambda _: signal.raise_signal(signal.SIGTERM)):
+        report = work(batch, task)
+    write_document(folder / f"{index}.report", report)
