@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from wattlab.recording.mfu import mfu, throughput
     from wattlab.recording.results import load
     from wattlab.report.causal_files import write_graph
+    from wattlab.report.footprint import Footprint, footprint
+    from wattlab.report.html.write import write_report
     from wattlab.schema.cluster import ClusterSummary
     from wattlab.schema.diagnosis import Diagnosis, Evidence
     from wattlab.schema.scaling import Scaling
@@ -38,6 +40,7 @@ if TYPE_CHECKING:
     from wattlab.schema.table import RunTable
     from wattlab.schema.throughput import Efficiency, Throughput
     from wattlab.study.dry_run import DryRun, plan_study
+    from wattlab.study.executors.ray import cancel_runs
     from wattlab.study.gap_file import fill_gaps
     from wattlab.study.mutate.run import plan_mutation, run_mutation
     from wattlab.study.mutate.translate import MutationPlan
@@ -60,6 +63,7 @@ __all__ = [
     "Efficiency",
     "Energy",
     "Evidence",
+    "Footprint",
     "Measurement",
     "MutationPlan",
     "RunTable",
@@ -75,6 +79,7 @@ __all__ = [
     "analyze",
     "attach",
     "audit",
+    "cancel_runs",
     "causal",
     "chat",
     "cluster",
@@ -83,6 +88,7 @@ __all__ = [
     "diagnose",
     "doctor",
     "fill_gaps",
+    "footprint",
     "load",
     "load_cluster",
     "load_study",
@@ -102,6 +108,7 @@ __all__ = [
     "span",
     "throughput",
     "write_graph",
+    "write_report",
     "write_table",
 ]
 
@@ -150,11 +157,15 @@ _HOMES = {
     "plan_study": "study.dry_run",
     "read_table": "formats.sources",
     "run_command": "recording.command",
+    "cancel_runs": "study.executors.ray",
     "run_mutation": "study.mutate.run",
     "run_study": "study.runner",
     "scaling": "study.scaling.study",
     "span": "recording.marks",
     "write_graph": "report.causal_files",
+    "write_report": "report.html.write",
+    "footprint": "report.footprint",
+    "Footprint": "report.footprint",
     "write_table": "formats.table_csv",
 }
 

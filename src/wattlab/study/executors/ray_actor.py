@@ -23,9 +23,9 @@ class WattlabRun:
         context = ray.get_runtime_context()
         self._name, self._itself = name, context.current_actor
         self._head = None if context.get_node_id() == head.id else head
-        environ: dict[str, str | None] = {
-            "CUDA_VISIBLE_DEVICES": ",".join(map(str, ray.get_gpu_ids()[:gpus]))
-        }
+        # Sorted, so that every run on a node gets the same cards.
+        cards = sorted(map(str, ray.get_gpu_ids()), key=lambda card: (len(card), card))[:gpus]
+        environ: dict[str, str | None] = {"CUDA_VISIBLE_DEVICES": ",".join(cards)}
         if not pack:  # Ray sets this for its workers, which would change what is measured
             with suppress(psutil.Error):
                 raylet = psutil.Process(os.getppid())

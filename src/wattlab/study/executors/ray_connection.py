@@ -40,9 +40,10 @@ def connected(address: str) -> Iterator[None]:
         try:
             ray.init(address, namespace=NAMESPACE, log_to_driver=False, logging_level=logging.FATAL)
         except Exception as error:  # Ray raises many kinds, some of them plain
+            fix = "Run wattlab on one of its nodes, with the same Ray and Python."
+            fix = "" if "token" in str(error) else f" {fix}"
             raise WattlabError(
-                f"Cannot join the Ray cluster at {address}: {last_line(error)} Run wattlab on "
-                "one of its nodes, with the same Ray and Python."
+                f"Cannot join the Ray cluster at {address}: {last_line(error)}{fix}"
             ) from error
         if on_sigterm is not None and threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_sigterm)  # Ray's own handler exits at once
@@ -53,7 +54,7 @@ def connected(address: str) -> Iterator[None]:
 
 def last_line(error: BaseException) -> str:
     lines = str(error).strip().splitlines() or [type(error).__name__]
-    return f"{lines[-1].strip().rstrip('.'):.300}."
+    return f"{lines[-1].strip().rstrip('.'):.600}."
 
 
 def _local_cluster() -> str:

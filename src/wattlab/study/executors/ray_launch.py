@@ -23,7 +23,7 @@ from wattlab.study.executors.ray_state import Flight
 
 def free_places(nodes: list[Node], wanted: Resources, flights: Iterable[Flight]) -> list[Node]:
     """A node for each run that can start now. Shuffled, so that none gets a part of the design."""
-    free = available_resources_per_node()
+    free = available_resources_per_node()  # type: ignore[no-untyped-call]
     taken = Counter(flight.node_id if wanted.pack else flight.host for flight in flights)
     places: list[Node] = []
     for node in nodes:

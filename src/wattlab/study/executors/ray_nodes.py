@@ -44,10 +44,12 @@ def live_nodes() -> list[Node]:
         Node(
             node["NodeID"],
             node["NodeManagerHostname"],
-            *(node["Resources"].get(name, 0) for name in ("CPU", "GPU", "memory")),
+            cpus=node["Resources"].get("CPU", 0),
+            gpus=node["Resources"].get("GPU", 0),
+            memory_bytes=node["Resources"].get("memory", 0),
             is_head="node:__internal_head__" in node["Resources"],
         )
-        for node in ray.nodes()
+        for node in ray.nodes()  # type: ignore[no-untyped-call]
         if node["Alive"]
     ]
 
