@@ -50,6 +50,7 @@ def _dispatch(words: list[str]) -> None:
 
 def _run(command: list[str], folder: str | None) -> None:
     from wattlab.cli.run_ending import leave
-    from wattlab.recording.command import run_command
+    from wattlab.recording.command import wrap
+    from wattlab.recording.recorder import Options
 
-    leave(run_command(command, folder))
+    leave(*wrap(command, Options(folder)))

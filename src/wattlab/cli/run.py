@@ -44,7 +44,8 @@ def run(
     Example: wattlab run -o runs/first -- python train.py --epochs 3
     """
     from wattlab.recording.attach import attach
-    from wattlab.recording.command import run_command
+    from wattlab.recording.command import wrap
+    from wattlab.recording.recorder import Options
 
     if pid is not None and not command:
         if baseline is not None:
@@ -52,16 +53,8 @@ def run(
         summary = attach(
             pid, output, timeout_s=timeout, strict=strict, watts_per_thread=watts_per_thread
         )
-    elif command and pid is None:
-        summary = run_command(
-            command,
-            output,
-            timeout_s=timeout,
-            grace_s=grace,
-            baseline_s=baseline,
-            strict=strict,
-            watts_per_thread=watts_per_thread,
-        )
-    else:
-        raise WattlabError("Give either a command, as in `wattlab run -- sleep 5`, or --pid.")
-    leave(summary)
+        leave(summary, summary)
+    if command and pid is None:
+        options = Options(output, strict, watts_per_thread, baseline)
+        leave(*wrap(command, options, timeout_s=timeout, grace_s=grace))
+    raise WattlabError("Give either a command, as in `wattlab run -- sleep 5`, or --pid.")

@@ -13,12 +13,17 @@ TIMED_OUT = 124  # as timeout(1) has it
 INTERRUPTED = 128 + signal.SIGINT
 
 
-def leave(summary: "Summary") -> NoReturn:
+def leave(summary: "Summary", to_print: "Summary | None") -> NoReturn:
     from wattlab.report.run import describe_run
+    from wattlab.report.text import plain
 
-    if sys.stderr:
+    text = f"\n{describe_run(to_print, full=False)}\n" if to_print else ""
+    if not text and summary.status != "completed":  # the task that sums up may never come to it
+        status = summary.status.replace("_", " ")
+        text = plain(f"wattlab: this task ended as {status}. Record: {summary.path}\n")
+    if sys.stderr and text:
         with contextlib.suppress(OSError):  # a closed or full stderr must not change the status
-            os.write(2, f"\n{describe_run(summary, full=False)}\n".encode())
+            os.write(2, text.encode())
     code = summary.exit_code
     if summary.status == "timed_out":
         code = TIMED_OUT

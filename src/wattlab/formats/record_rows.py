@@ -15,7 +15,8 @@ from wattlab.schema.summary import Summary
 from wattlab.schema.table import METRIC_PREFIX
 from wattlab.store import layout
 from wattlab.store.documents import read_document
-from wattlab.store.record import open_record
+from wattlab.store.job import open_job
+from wattlab.store.record import open_record, read_manifest
 
 _INTERPRETER = re.compile(r"python[\d.]*|(ba|z)?sh|env|uv|run|torchrun|accelerate|launch|-.*")
 
@@ -24,7 +25,7 @@ def record_row(folder: Path) -> Row:
     """A `wattlab run`. Runs of the same command in the same place share a configuration."""
     summary = read_document(folder / layout.SUMMARY, Summary, RUN_FORMAT)
     return _identity(folder, summary) | {
-        "host": summary.hosts[0].machine.name if summary.hosts else None,
+        "host": ", ".join(host.machine.name for host in summary.hosts) or None,
         "timestamp": summary.started_at,
         "training_success": summary.status == "completed",
         "status": summary.status,
@@ -43,14 +44,24 @@ def record_row(folder: Path) -> Row:
 
 def unsummarised_row(folder: Path) -> Row:
     """A `wattlab run` that is going on or was killed: what ran and how it ended, but no figures."""
-    record = open_record(folder)
-    host, status = record.host, record.ending.status
+    if read_manifest(folder).job is None:
+        record = open_record(folder)
+        names, status, code = (
+            record.host.machine.name,
+            record.ending.status,
+            record.ending.exit_code,
+        )
+    else:
+        job = open_job(folder)
+        record, names = next(iter(job.nodes.values()))[0], ", ".join(job.nodes)
+        status, code = job.outcome
+    host = record.host
     return _identity(folder, record.manifest) | {
-        "host": host.machine.name,
+        "host": names,
         "timestamp": datetime.fromtimestamp(host.start_s + host.utc_offset_s, UTC).isoformat(),
         "training_success": status == "completed",
         "status": status,
-        "exit_code": record.ending.exit_code,
+        "exit_code": code,
     }
 
 

@@ -10,6 +10,8 @@ from pathlib import Path
 from wattlab.errors import WattlabError
 from wattlab.recording import ranks, sink
 from wattlab.recording.checks import require_measured
+from wattlab.recording.job.closing import await_job
+from wattlab.recording.job.launchers import measured_task
 from wattlab.recording.recorder import NEVER_STARTED, Options, Recorder
 from wattlab.schema.record import Ending, Status
 from wattlab.schema.summary import Summary
@@ -18,9 +20,11 @@ from wattlab.store import layout
 from wattlab.store.documents import write_document
 from wattlab.store.liveness import is_alive
 from wattlab.store.record import Record, read_description
+from wattlab.store.tasks import NumberTaken
 
 # Long enough for a slow tick to pass and for the sampler to write it down.
 READINGS_WAIT_S = 3.0
+ONE_NODE = "These are the figures of one node. `wattlab show {}` gives the whole job's."
 
 
 def begin_block(options: Options) -> "OwnBlock | JoinedBlock":
@@ -28,13 +32,18 @@ def begin_block(options: Options) -> "OwnBlock | JoinedBlock":
         return JoinedBlock(sink.current, options)
     folder = None if options.folder is None else Path(options.folder).absolute()
     launcher = ranks.find_launcher(folder)
+    task = measured_task(os.environ, launcher.run_id if launcher else None)
+    options = replace(options, task=task)
     if launcher is None:
         return OwnBlock(Target(os.getpid(), dict(os.environ)), options)
     try:
         shared = replace(options, folder=launcher.folder, run_id=launcher.run_id)
-        return OwnBlock(Target(launcher.pid, launcher.environ), shared)
-    except layout.FolderTaken:
-        host_folder = ranks.join(launcher)
+        return OwnBlock(Target(launcher.pid, launcher.environ), options if task else shared)
+    except layout.FolderTaken as error:
+        if isinstance(error, NumberTaken):
+            host_folder = ranks.join_task(error.folder, launcher.run_id)
+        else:
+            host_folder = None if task else ranks.join(launcher)
         if host_folder is None:
             raise
         return JoinedBlock(publish(host_folder), replace(options, folder=None), as_rank=True)
@@ -67,7 +76,14 @@ class OwnBlock:
         end_s = recorder.close_window()
         if lost := withdraw(self._sink):
             recorder.warnings.append(f"Some spans could not be saved: {lost}.")
-        return recorder.stop(end_s, status, exit_code, cpu_time_s)
+        until_s = end_s + (ranks.LEAVE_WAIT_S if status == "completed" else 0.0)
+        try:
+            recorder.stay_for_others(lambda: time.monotonic() >= until_s)
+        finally:
+            own = recorder.stop(end_s, status, exit_code, cpu_time_s)
+        if recorder.task is None:
+            return own
+        return recorder.close_job() or await_job(recorder.folder, until_s) or own
 
 
 class JoinedBlock:
@@ -76,7 +92,7 @@ class JoinedBlock:
     def __init__(self, outer: sink.Sink, options: Options, *, as_rank: bool = False) -> None:
         self._sink, self._options, self._as_rank = outer, options, as_rank
         self._folder = outer.host_folder.parents[1]
-        self._manifest, self._host = read_description(self._folder)
+        self._manifest, self._host = read_description(outer.host_folder)
         if options.strict:
             require_measured(self._host.inventory)
         time.sleep(max(self._host.start_s - time.monotonic(), 0))  # a sibling's baseline
@@ -90,11 +106,9 @@ class JoinedBlock:
             ranks.leave(self._sink.host_folder)
         self._await_readings(end_s)
 
-        from wattlab.recording.results import work_out
-
         options = self._options
         note = f"This is a part of the recording in {self._folder}, and is counted there too."
-        notes = [note]
+        notes = [note, ONE_NODE.format(self._folder)] if self._host.task else [note]
         if (wider := self._wider_ending()) and wider.end_s < end_s:
             notes.append(
                 f"That recording ended {end_s - wider.end_s:.3g} s before this block did, and the "
@@ -106,13 +120,14 @@ class JoinedBlock:
             manifest=replace(self._manifest, watts_per_thread=watts),
             host=replace(self._host, start_s=self._start_s),
             ending=Ending(status, end_s, exit_code, warnings=tuple(notes)),
+            host_folder=self._sink.host_folder,
         )
-        summary = work_out(part).summary
+        summary = _work_out(part)
         return summary if options.folder is None else self._save(summary, Path(options.folder))
 
     def _wider_ending(self) -> Ending | None:
         with contextlib.suppress(WattlabError):
-            return read_description(self._folder)[1].ending
+            return read_description(self._sink.host_folder)[1].ending
         return None
 
     def _await_readings(self, end_s: float) -> None:
@@ -139,9 +154,19 @@ class JoinedBlock:
         return saved
 
 
+def _work_out(block: Record) -> Summary:
+    from wattlab.recording.results import work_out
+
+    if block.host.task is None:
+        return work_out(block).summary
+    from wattlab.recording.job.node import work_out_block
+
+    return work_out_block(block).summary
+
+
 def is_live(host_folder: Path) -> bool:
     with contextlib.suppress(WattlabError):
-        _, host = read_description(host_folder.parents[1])
+        _, host = read_description(host_folder)
         return host.ending is None and is_alive(host.recorder) is not False
     return False
 

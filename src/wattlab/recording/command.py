@@ -4,10 +4,13 @@ import os
 import signal
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 from wattlab.errors import WattlabError
 from wattlab.recording.checks import require_positive
+from wattlab.recording.job.launchers import wrapped_task
 from wattlab.recording.keeper import PASSED_SIGNALS, STOP_SIGNALS, Job, Outcome
 from wattlab.recording.launch import Launch, check_command
 from wattlab.recording.recorder import Options, Recorder
@@ -18,6 +21,12 @@ from wattlab.sensors.target import Target
 from wattlab.store import layout
 
 GRACE_S = 10.0
+
+
+class Ended(NamedTuple):
+    own: Summary
+    to_print: Summary | None
+    """Of a job's tasks, only the last to end has one: the whole job's."""
 
 
 def run_command(
@@ -39,12 +48,29 @@ def run_command(
     tree is asked to stop, and is killed `grace_s` later. With `quiet` the job has no stdin, its
     output goes to the log alone, and processes that it leaves behind are stopped. With
     `baseline_s` the idle machine is recorded for that long first.
+
+    As one task of a job (under `srun`, or around a `torchrun` of several nodes) it records a part
+    of `folder`, and returns that part's summary; `load` gives the whole job's.
     """
+    options = Options(folder, strict, watts_per_thread, baseline_s)
+    return wrap(command, options, cwd, env, timeout_s, grace_s, quiet=quiet).own
+
+
+def wrap(
+    command: Sequence[str],
+    options: Options,
+    cwd: Path | str | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout_s: float | None = None,
+    grace_s: float = GRACE_S,
+    *,
+    quiet: bool = False,
+) -> Ended:
     require_positive("timeout", timeout_s)
     require_positive("grace period", grace_s, or_zero=True)
-    options = Options(folder, strict, watts_per_thread, baseline_s)
     job = checked_job(command, cwd, env, timeout_s, grace_s, quiet=quiet)
-    return record_job(job, options, quiet=quiet)
+    options = replace(options, task=wrapped_task(job.command, job.env))
+    return _record_job(job, options, quiet, lambda: False)
 
 
 def checked_job(
@@ -66,6 +92,10 @@ def record_job(
     job: Job, options: Options, *, quiet: bool, cancelled: Callable[[], bool] = lambda: False
 ) -> Summary:
     """`cancelled` tells of a stop that the caller's own handler took during the set-up."""
+    return _record_job(job, options, quiet, cancelled).own
+
+
+def _record_job(job: Job, options: Options, quiet: bool, cancelled: Callable[[], bool]) -> Ended:
     with closing(Launch(quiet=quiet)) as launch:
         target = Target(launch.pid, job.env, count_root=False)
         recorder = Recorder(target, job.command, job.cwd, options)
@@ -74,7 +104,7 @@ def record_job(
             return _record(launch, recorder, job._replace(env=env), cancelled)
 
 
-def _record(launch: Launch, recorder: Recorder, job: Job, cancelled: Callable[[], bool]) -> Summary:
+def _record(launch: Launch, recorder: Recorder, job: Job, cancelled: Callable[[], bool]) -> Ended:
     stops: list[int] = []
     running = False
 
@@ -88,7 +118,9 @@ def _record(launch: Launch, recorder: Recorder, job: Job, cancelled: Callable[[]
         return None
 
     with handling((*STOP_SIGNALS, *PASSED_SIGNALS, signal.SIGWINCH), on_signal):
-        launch.prepare(recorder.folder / layout.OUTPUT_LOG)
+        launch.prepare(
+            (recorder.host_folder if recorder.task else recorder.folder) / layout.OUTPUT_LOG
+        )
         recorder.start(cancelled=lambda: stops or cancelled())
         outcome = Outcome(None, "interrupted")
         if not (stops or cancelled()):
@@ -106,7 +138,10 @@ def _record(launch: Launch, recorder: Recorder, job: Job, cancelled: Callable[[]
             recorder.warnings.append(
                 f"The command left processes running ({outcome.leftovers}), which {fate}."
             )
+        if _status(outcome) == "completed":  # the launcher must hear of a failure at once
+            recorder.stay_for_others(lambda: stops)
         summary = recorder.stop(end_s, _status(outcome), outcome.exit_code, outcome.cpu_time_s)
+        to_print = recorder.close_job() if recorder.task else summary
 
     if stops and summary.status != "interrupted":  # too late for the job, so it is the caller's
         signal.raise_signal(stops[0])
@@ -115,7 +150,7 @@ def _record(launch: Launch, recorder: Recorder, job: Job, cancelled: Callable[[]
             f"Cannot run {job.command[0]!r}: {outcome.error}. "
             "If it is a script, check its #! line, or put its interpreter first."
         )
-    return summary
+    return Ended(summary, to_print)
 
 
 def _status(outcome: Outcome) -> Status:

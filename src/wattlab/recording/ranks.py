@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 
 from wattlab.errors import WattlabError
-from wattlab.schema.record import RUN_FORMAT, Manifest
+from wattlab.schema.record import RUN_FORMAT, Host, Manifest
 from wattlab.store import layout
 from wattlab.store.documents import read_document
 from wattlab.store.liveness import identify
@@ -38,6 +38,8 @@ def find_launcher(folder: Path | None) -> Launcher | None:
     if not (ranks.isdecimal() and int(ranks) > 1):
         return None
     launcher = psutil.Process().parent() or psutil.Process()
+    if launcher.name() == "slurmstepd":  # its tasks record a part each
+        return None
     environ = dict(os.environ)
     with contextlib.suppress(psutil.Error):
         environ = launcher.environ()  # a rank may have been narrowed to one of the job's GPUs
@@ -46,6 +48,20 @@ def find_launcher(folder: Path | None) -> Launcher | None:
     run_id = hashlib.sha256(os.fsencode(key)).hexdigest()[:32]
     shared = folder or layout.default_folder(run_id, launcher.create_time()).absolute()
     return Launcher(launcher.pid, environ, run_id, shared)
+
+
+def join_task(folder: Path, owner: str) -> Path | None:
+    """Join the part of a job's record that a sibling has begun."""
+    first = layout.host_folder(folder, os.uname().nodename)
+    deadline_s = time.monotonic() + CLAIM_WAIT_S
+    while time.monotonic() < deadline_s:
+        for part in layout.parts_of_host(first):
+            if (task := read_document(part / layout.HOST, Host).task) and task.owner == owner:
+                with contextlib.suppress(OSError):
+                    _presence(part).touch()
+                return part
+        time.sleep(_POLL_S)
+    return None
 
 
 def join(launcher: Launcher) -> Path | None:

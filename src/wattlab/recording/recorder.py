@@ -10,7 +10,7 @@ from pathlib import Path
 from wattlab.recording.checks import require_measured, require_positive
 from wattlab.recording.provenance import describe_git, describe_machine
 from wattlab.recording.sampler_link import Sampler
-from wattlab.schema.record import RUN_FORMAT, Ending, Host, Manifest, Status
+from wattlab.schema.record import RUN_FORMAT, Ending, Host, Manifest, Status, Task
 from wattlab.schema.summary import Summary
 from wattlab.sensors.target import Target
 from wattlab.store import layout
@@ -18,6 +18,7 @@ from wattlab.store.documents import write_document
 from wattlab.store.liveness import identify
 
 NEVER_STARTED = "The run was stopped during its baseline, so the job never started."
+ONE_TASK = "These are the figures of one task. `wattlab show {}` gives the whole job's."
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,8 @@ class Options:
     run_id: str | None = None
     command: tuple[str, ...] | None = None
     """What the record of a block gives as its command, in place of this program's own."""
+    task: Task | None = None
+    """Makes the recording one part of a job's record."""
 
     def __post_init__(self) -> None:
         require_positive("watts per thread", self.watts_per_thread)
@@ -54,12 +57,42 @@ class Recorder:
             self.inventory = self.sampler.inventory()
             if options.strict:
                 require_measured(self.inventory)
-            layout.claim(self.folder, machine.name)
+            if options.task is None:
+                layout.claim(self.folder, machine.name)
+                self.host_folder = layout.host_folder(self.folder, machine.name)
+            else:
+                self._enter_job(options, options.task, machine.name)
         except BaseException:
             self.sampler.close()
             raise
-        self.host_folder = layout.host_folder(self.folder, machine.name)
-        self._host = Host(machine, self.inventory, identify(os.getpid()), 0.0, 0.0)
+        self.task = options.task
+        self._host = Host(machine, self.inventory, identify(os.getpid()), 0.0, 0.0, task=self.task)
+        if self.task:
+            from wattlab.recording.job.clock import clock_error_s
+
+            self._host = replace(self._host, clock_error_s=clock_error_s())
+
+    def _enter_job(self, options: Options, task: Task, host: str) -> None:
+        from wattlab.store.tasks import enter
+
+        folder = Path(options.folder) if options.folder else None
+        self.host_folder, self._manifest = enter(folder, self._manifest, task, host)
+        self.folder = self.host_folder.parents[1]
+
+    def stay_for_others(self, cancelled: Callable[[], object]) -> None:
+        """Before `stop`: keep the sampler going while the host's other tasks need it."""
+        if self.task is not None:
+            from wattlab.recording.job.staying import stay_for_others
+
+            stay_for_others(self.host_folder, self._host, cancelled)
+
+    def close_job(self) -> Summary | None:
+        """After `stop`: the whole job's summary, if this is the last of its tasks to end."""
+        if self.task is None:
+            return None
+        from wattlab.recording.job.closing import close_job
+
+        return close_job(self.folder, self._host)
 
     def start(self, cancelled: Callable[[], object] = lambda: False) -> None:
         """Returns when the job may begin: after the baseline, unless that is `cancelled`."""
@@ -73,7 +106,8 @@ class Recorder:
             baseline=(now_s, due_s) if self._baseline_s else None,
         )
         self._save_host()
-        self._save(lambda: write_document(self.folder / layout.MANIFEST, self._manifest))
+        if self.task is None:
+            self._save(lambda: write_document(self.folder / layout.MANIFEST, self._manifest))
         try:
             while (left_s := due_s - time.monotonic()) > 0 and not cancelled():
                 time.sleep(min(left_s, 0.1))
@@ -110,8 +144,13 @@ class Recorder:
             self._host = replace(self._host, ending=ending)
             self._save_host()
 
-        results = work_out(Record(self.folder, self._manifest, self._host, ending))
-        self._save(lambda: save_results(results))
+        results = work_out(
+            Record(self.folder, self._manifest, self._host, ending, self.host_folder)
+        )
+        if self.task is None:
+            self._save(lambda: save_results(results))
+        else:
+            self.warnings.append(ONE_TASK.format(self.folder))
         every = dict.fromkeys((*results.summary.warnings, *self.warnings))
         return replace(results.summary, warnings=tuple(every))
 

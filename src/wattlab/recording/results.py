@@ -22,7 +22,7 @@ from wattlab.store import layout
 from wattlab.store.documents import read_document, write_document
 from wattlab.store.marks import Marks, read_marks
 from wattlab.store.readings import Readings
-from wattlab.store.record import Record, open_record
+from wattlab.store.record import Record, open_record, read_manifest
 from wattlab.timeline.channel import JOB
 from wattlab.timeline.curve import Curve
 from wattlab.timeline.series import Window
@@ -34,6 +34,11 @@ COVERAGE_SLACK = 0.01
 class Results:
     summary: Summary
     gpu_seconds: GpuSeconds | None
+    window: Window
+    readings: Readings
+    marks: Marks
+    parts: Parts
+    """These four are what one host's summary was worked out from."""
 
 
 def load(path: Path | str, *, rebuild: bool = False) -> Summary:
@@ -51,8 +56,8 @@ def load(path: Path | str, *, rebuild: bool = False) -> Summary:
         except WattlabError:
             if not (folder / layout.MANIFEST).is_file():  # else the readings still tell
                 raise
-    results = work_out(open_record(folder))
-    if rebuild and results.summary.status != "running":
+    results = work_out_folder(folder)
+    if rebuild and is_final(results.summary):
         _refuse_loss(folder / layout.SUMMARY, results.summary)
         try:
             save_results(results)
@@ -61,17 +66,22 @@ def load(path: Path | str, *, rebuild: bool = False) -> Summary:
     return results.summary
 
 
+def is_final(summary: Summary) -> bool:
+    """Only then is it saved, since a saved summary is taken for the whole of a finished run."""
+    return summary.status != "running" and not (summary.job and summary.job.missing)
+
+
 def _refuse_loss(path: Path, rebuilt: Summary) -> None:
     """Once readings or spans have been deleted or cut short, the summary is all that is left."""
     try:
         saved = read_document(path, Summary, RUN_FORMAT)
     except WattlabError:
         return
-    now = {device.id: device.energy for device in rebuilt.devices}
+    now = {(device.host, device.id): device.energy for device in rebuilt.devices}
     lost = [
         device.name
         for device in saved.devices
-        if (energy := now.get(device.id))
+        if (energy := now.get((device.host, device.id)))
         and (
             (energy.coverage or 0.0) < (device.energy.coverage or 0.0) - COVERAGE_SLACK
             or (energy.method == "integrated" and device.energy.method == "counter")
@@ -92,16 +102,28 @@ def save_results(results: Results) -> None:
     write_document(folder / layout.SUMMARY, results.summary)
 
 
+def work_out_folder(folder: Path) -> Results:
+    if read_manifest(folder).job is None:
+        return work_out(open_record(folder))
+    from wattlab.recording.job.total import work_out_job
+
+    return work_out_job(folder)
+
+
 def work_out(record: Record) -> Results:
+    window = Window(record.host.start_s, record.ending.end_s)
+    marks = read_marks(record.host_folder / layout.SPANS, window)
+    return work_out_from(record, Readings(record.host_folder / layout.READINGS), marks)
+
+
+def work_out_from(record: Record, readings: Readings, marks: Marks) -> Results:
     manifest, host, ending = record.manifest, record.host, record.ending
     window = Window(host.start_s, ending.end_s)
-    readings = Readings(record.host_folder / layout.READINGS)
     devices = describe_devices(host, readings, window)
     cpu_time = cpu_time_curve(readings.series(JOB, "cpu_s"), window, ending.cpu_time_s)
     parts = arrange(host.inventory, devices.counted, cpu_time, manifest.watts_per_thread)
     share = job_share(parts, readings, cpu_time, window)
     idle = baseline(parts, Window(*host.baseline), window) if host.baseline else None
-    marks = read_marks(record.host_folder / layout.SPANS, window)
     spans = span_results(marks, parts, window)
 
     warnings = (
@@ -150,7 +172,8 @@ def work_out(record: Record) -> Results:
         found = diagnose_readings(gpus, readings, declared_work(marks, window), summary.throughput)
         summary = replace(summary, diagnosis=found)
     curves = {uuid: parts.meters[uuid].curve for uuid in parts.gpu}
-    return Results(summary, gpu_seconds(curves, readings, window, host.utc_offset_s))
+    seconds = gpu_seconds(curves, readings, window, host.utc_offset_s)
+    return Results(summary, seconds, window, readings, marks, parts)
 
 
 def _throughput(

@@ -107,7 +107,8 @@ def _inherit() -> None:
     if len(host_folder.parts) < 3 or is_over(host_folder):
         return
     host = os.uname().nodename
-    if host_folder != layout.host_folder(host_folder.parents[1], host):
+    owner = host_folder.name.partition(layout.FURTHER)[0]
+    if owner != layout.host_folder(host_folder.parents[1], host).name:
         elsewhere = SpanFile(host_folder)
         elsewhere.warn(f"Spans from {host} are left out, because it has another clock.")
         elsewhere.close()

@@ -3,12 +3,11 @@
 from pathlib import Path
 
 from wattlab.errors import WattlabError
-from wattlab.recording.results import work_out
+from wattlab.recording.results import work_out_folder
 from wattlab.recording.work_counts import Work, dtypes_of, rate
 from wattlab.recording.work_log import logged_work
 from wattlab.schema.summary import SpanSummary, Summary
 from wattlab.schema.throughput import WORK_COUNTS
-from wattlab.store.record import open_record
 
 
 def chosen_work(summary: Summary, log_pattern: str | None, span: str | None) -> Work:
@@ -25,7 +24,7 @@ def chosen_work(summary: Summary, log_pattern: str | None, span: str | None) -> 
         )
     if span is None:
         # Summaries from before there was throughput lack it.
-        saved = summary.throughput or work_out(open_record(Path(summary.path))).summary.throughput
+        saved = summary.throughput or work_out_folder(Path(summary.path)).summary.throughput
         if saved is None or not saved.rates:
             raise WattlabError(f"The counts in {summary.path} give no rate. Give --log-pattern.")
         return Work(saved.rates, saved.dtypes, saved.count_notes)

@@ -1,7 +1,7 @@
 """A run's work from its span counts, with nested spans counted once."""
 
 from collections.abc import Container, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +21,10 @@ class Work:
     rates: dict[str, Rate]
     dtypes: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
+    windows: dict[str, Window] = field(default_factory=dict)
+    """When each kind was counted."""
+    unusable: tuple[str, ...] = ()
+    """The kinds that were counted, but give no rate."""
 
 
 def rate(count: float, duration_s: float, energy: Energy, basis: str) -> Rate:
@@ -31,7 +35,7 @@ def rate(count: float, duration_s: float, energy: Energy, basis: str) -> Rate:
 
 def counted_work(marks: Marks, parts: Parts, window: Window) -> Work:
     """Each kind is timed from its first span's start to its last one's end, gaps included."""
-    rates, notes = {}, []
+    rates, windows, notes, unusable = {}, {}, [], []
     for kind in dict.fromkeys(WORK_COUNTS.values()):
         groups = [group for group in marks.counted if WORK_COUNTS[group.key] == kind]
         if not (outer := list(_outermost(groups, marks, window))):
@@ -45,6 +49,7 @@ def counted_work(marks: Marks, parts: Parts, window: Window) -> Work:
             notes.append(
                 f"No rate of {kind}: a count is negative or not a number, or took no time."
             )
+            unusable.append(kind)
             continue
         names = ", ".join(list(totals)[:10])
         if kind in ("samples", "tokens") and len(set(totals.values())) < len(totals):
@@ -53,15 +58,17 @@ def counted_work(marks: Marks, parts: Parts, window: Window) -> Work:
                 "If that is the same work, count it on one of them, or pick one with --span."
             )
         basis = f"spans {names}, first to last"
-        rates[kind] = rate(sum(totals.values()), last - first, _total(parts, first, last), basis)
-    return Work(rates, dtypes_of({group.key for group in marks.counted}), tuple(notes))
+        energy, windows[kind] = total_energy(parts, first, last), Window(first, last)
+        rates[kind] = rate(sum(totals.values()), last - first, energy, basis)
+    dtypes = dtypes_of({group.key for group in marks.counted})
+    return Work(rates, dtypes, tuple(notes), windows, tuple(unusable))
 
 
 def dtypes_of(keys: Container[str]) -> tuple[str, ...]:
     return tuple(dtype for dtype in DTYPE_BITS if f"flops_{dtype}" in keys)
 
 
-def _total(parts: Parts, start_s: float, end_s: float) -> Energy:
+def total_energy(parts: Parts, start_s: float, end_s: float) -> Energy:
     return parts.add_up(lambda device: parts.meters[device].over(Window(start_s, end_s))).total
 
 

@@ -24,7 +24,9 @@ def logged_work(summary: Summary, pattern: str) -> Work:
     """The log has no times, so counts are set against the whole run."""
     found: dict[str, list[float]] = {}
     log, compiled = Path(summary.path) / layout.OUTPUT_LOG, _compile(pattern)
-    for line in _lines(log):
+    logs = [part / log.name for part in layout.parts(log.parent)] if summary.job else [log]
+    log = log.parent / layout.HOSTS / "*" / log.name if summary.job else log
+    for line in (line for each in logs for line in _lines(each)):
         for match in compiled.finditer(line):
             for group in GROUPS:
                 if group in compiled.groupindex and match[group]:

@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 
 from wattlab.report.hardware import hardware_rows
+from wattlab.report.nodes import describe_nodes
 from wattlab.report.spans import describe_spans
 from wattlab.report.text import columns, joules, plain, seconds
 from wattlab.report.throughput import describe_throughput
@@ -16,27 +17,32 @@ MAX_COMMAND_CHARACTERS = 200
 
 def describe_run(summary: Summary, *, full: bool) -> str:
     """With `full`, also each device, the reasons for what is missing, and the machine."""
-    command = shlex.join(summary.command).replace("\n", r"\n")
-    if len(command) > MAX_COMMAND_CHARACTERS:
-        command = command[:MAX_COMMAND_CHARACTERS] + "..."
     code = "" if summary.exit_code is None else f", exit {summary.exit_code}"
     status = summary.status.replace("_", " ")
     lines = [
-        f"wattlab: {command}",
+        f"wattlab: {short_command(summary)}",
         f"  {status}{code}, {seconds(summary.duration_s)}",
         *columns(list(_energy_rows(summary, full))),
-        *columns(list(_use_rows(summary))),
+        *columns(list(use_rows(summary))),
         *columns(list(hardware_rows(summary, full=full))),
+        *describe_nodes(summary.job, full=full),
         *describe_spans(summary, full=full),
         *describe_throughput(summary.throughput),
     ]
     if full:
-        lines += ["", *columns(list(_origin_rows(summary)))]
+        lines += ["", *columns(list(origin_rows(summary)))]
     if summary.energy.cpu.method == "estimated":
         lines.append(f"  The CPU figure is not measured: it is {summary.energy.cpu.reason}.")
     lines += [f"  Warning: {warning}" for warning in summary.warnings]
     lines.append(f"  Record: {summary.path}")
     return plain("\n".join(lines))
+
+
+def short_command(summary: Summary) -> str:
+    command = shlex.join(summary.command).replace("\n", r"\n")
+    if len(command) > MAX_COMMAND_CHARACTERS:
+        return command[:MAX_COMMAND_CHARACTERS] + "..."
+    return command
 
 
 def _energy_rows(summary: Summary, full: bool) -> Iterator[tuple[str, ...]]:
@@ -52,6 +58,7 @@ def _energy_rows(summary: Summary, full: bool) -> Iterator[tuple[str, ...]]:
         if full and (len(devices) > 1 or kind == "gpu"):
             for device in devices:
                 name = f"  {device.name} {device.id[:12]}" if kind == "gpu" else f"  {device.id}"
+                name += f" on {device.host}" if summary.job else ""
                 yield _figure_row(name, device.energy, reason=True)
     yield _figure_row("Total", energy.total, scope=False)
     if any(d.counted for d in summary.devices):  # an estimate alone is the job's share already
@@ -70,7 +77,14 @@ def _energy_rows(summary: Summary, full: bool) -> Iterator[tuple[str, ...]]:
 def _figure_row(
     label: str, energy: Energy, *, scope: bool = True, reason: bool = False
 ) -> tuple[str, ...]:
-    notes: list[str] = [energy.method]
+    notes = [energy.method, *figure_notes(energy, scope=scope)]
+    why = f": {energy.reason}" if reason and energy.reason and energy.method != "estimated" else ""
+    return label, "-" if energy.joules is None else joules(energy.joules), ", ".join(notes) + why
+
+
+def figure_notes(energy: Energy, *, scope: bool = True) -> list[str]:
+    """What a figure covers, its likely range, and what it lacks."""
+    notes = []
     if scope and energy.scope:
         notes.append(SCOPES[energy.scope])
     # A narrow range on a sum would pass for its accuracy, when it is only its estimated part's.
@@ -80,11 +94,10 @@ def _figure_row(
         notes.append(f"covers {energy.coverage:.1%}")
     if energy.missing:
         notes.append(f"without {' and '.join(energy.missing)}")
-    why = f": {energy.reason}" if reason and energy.reason and energy.method != "estimated" else ""
-    return label, "-" if energy.joules is None else joules(energy.joules), ", ".join(notes) + why
+    return notes
 
 
-def _use_rows(summary: Summary) -> Iterator[tuple[str, str]]:
+def use_rows(summary: Summary) -> Iterator[tuple[str, str]]:
     process = summary.process
     if process.cpu_time_s is not None:
         text = f"{seconds(process.cpu_time_s)} of CPU time ({process.cpu_avg_percent:.0f}%)"
@@ -123,7 +136,7 @@ def _gpu_phrases(stats: GpuStats) -> Iterator[str]:
         yield f"throttled {stats.gpu_throttled_percent:.0f}% of the time ({reasons})"
 
 
-def _origin_rows(summary: Summary) -> Iterator[tuple[str, str]]:
+def origin_rows(summary: Summary) -> Iterator[tuple[str, str]]:
     yield "Started", summary.started_at
     for host in summary.hosts:
         machine = host.machine

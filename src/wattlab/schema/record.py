@@ -4,6 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 RUN_FORMAT = 1
+# The metadata of a field that is not written while it is `None`.
+SPARSE = {"sparse": True}
 
 Status = Literal["running", "completed", "failed", "timed_out", "interrupted"]
 # "package", "dram" and "gpu" are added up. The others overlap them and are shown beside the sum.
@@ -27,6 +29,8 @@ class Manifest:
     git: Git | None
     watts_per_thread: float | None
     """The user's figure for the CPU estimate; `None` stands for the default."""
+    job: str | None = field(default=None, metadata=SPARSE)
+    """Names the job, where several tasks share the folder."""
 
 
 @dataclass(frozen=True)
@@ -113,6 +117,26 @@ class Ending:
 
 
 @dataclass(frozen=True)
+class Task:
+    """One of the recorders of a job, as its launcher describes it."""
+
+    job: str
+    unit: str
+    """What the launcher counts: `task` or `host`."""
+    rank: int | None
+    tasks: int
+    most: int
+    """Above `tasks` in an elastic job."""
+    owner: str
+    """The same for the processes that share this part."""
+    launched_unix_s: float | None = None
+    """When its launcher started, where `job` alone does not tell one launch from the next."""
+    node: str | None = None
+    nodes: str | None = None
+    """Slurm's names for this host, and for all of them."""
+
+
+@dataclass(frozen=True)
 class Host:
     """`hosts/NAME/host.json`: one host's part of a run. Times are on its monotonic clock."""
 
@@ -125,3 +149,6 @@ class Host:
     ending: Ending | None = None
     baseline: tuple[float, float] | None = None
     """The start and end of the idle time that was recorded before the job."""
+    task: Task | None = field(default=None, metadata=SPARSE)
+    clock_error_s: float | None = field(default=None, metadata=SPARSE)
+    """How far a task's anchor may be off, where the kernel knows."""

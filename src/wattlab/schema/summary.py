@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from wattlab.schema.diagnosis import Diagnosis
 from wattlab.schema.hardware import Hardware
-from wattlab.schema.record import DeviceKind, Git, Machine, SamplerCost, Status
+from wattlab.schema.record import SPARSE, DeviceKind, Git, Machine, SamplerCost, Status
 from wattlab.schema.throughput import Throughput
 from wattlab.timeline.energy import Energy
 
@@ -118,6 +118,35 @@ class HostSummary:
 
 
 @dataclass(frozen=True)
+class NodeSummary:
+    """One machine, from the start of its first task to the end of its last."""
+
+    name: str
+    tasks: int
+    status: Status
+    exit_code: int | None
+    start_s: float
+    """Since the job's start."""
+    duration_s: float
+    clock_error_s: float | None
+    energy: EnergyParts
+    gpu_stats: GpuStats
+    process: ProcessStats
+    throughput: Throughput | None
+    diagnosis: Diagnosis | None
+
+
+@dataclass(frozen=True)
+class JobSummary:
+    expected_tasks: int
+    missing: tuple[str, ...]
+    """The hosts that recorded nothing: by name, or as a count."""
+    clock_uncertainty_s: float | None
+    """How far any two nodes' times may be apart. `None` where it is unknown."""
+    nodes: tuple[NodeSummary, ...]
+
+
+@dataclass(frozen=True)
 class Summary:
     format: int
     run_id: str
@@ -151,3 +180,5 @@ class Summary:
     """Like `diagnosis`, `None` for a job without a GPU."""
     diagnosis: Diagnosis | None = None
     warnings: tuple[str, ...] = ()
+    job: JobSummary | None = field(default=None, metadata=SPARSE)
+    """Only where several tasks share the record."""

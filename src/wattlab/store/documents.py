@@ -24,7 +24,11 @@ def to_json(document: Any, indent: int | None = 2) -> str:
 
 def _fields(instance: Any) -> dict[str, Any]:
     """As `dataclasses.asdict`, without its slow deep copy."""
-    return {field.name: getattr(instance, field.name) for field in dataclasses.fields(instance)}
+    return {
+        field.name: value
+        for field in dataclasses.fields(instance)
+        if (value := getattr(instance, field.name)) is not None or "sparse" not in field.metadata
+    }
 
 
 def replace_file(path: Path, content: str | bytes) -> None:

@@ -16,6 +16,9 @@ SUMMARY = "summary.json"
 OUTPUT_LOG = "output.log"
 ENERGY = "energy"
 HOSTS = "hosts"
+TASKS = "tasks"
+FURTHER = "+"
+"""A host's second task has the part `hosts/NAME+2`."""
 # Inside hosts/NAME:
 HOST = "host.json"
 READINGS = "readings"
@@ -36,6 +39,31 @@ def default_folder(run_id: str, unix_s: float | None = None) -> Path:
     return Path("wattlab-runs") / f"{stamp}-{run_id[:6]}"
 
 
+def job_folder(job: str, count: int) -> Path:
+    return Path("wattlab-runs") / (job if count == 1 else f"{job}-{count}")
+
+
+def parts(folder: Path, *, at_least_one: bool = False) -> list[Path]:
+    found = sorted(path.parent for path in (folder / HOSTS).glob(f"*/{HOST}"))
+    if at_least_one and not found:
+        raise WattlabError(
+            f"{folder / HOSTS} holds no recording. The run was stopped before it began: repeat it."
+        )
+    return found
+
+
+def parts_of_host(part: Path) -> list[Path]:
+    """`part`, and those of the other tasks on its host, as far as they have begun."""
+    name = part.name.partition(FURTHER)[0]
+    found = (path.parent for path in part.parent.glob(f"{name}*/{HOST}"))
+    return [other for other in found if other.name.partition(FURTHER)[0] == name]
+
+
+def recording_of(part: Path) -> Path:
+    """The folder that names the readings on this part's clock: the run's, unless it is a job's."""
+    return part if (part.parents[1] / TASKS).is_dir() else part.parents[1]
+
+
 def host_folder(folder: Path, host: str) -> Path:
     return folder / HOSTS / (re.sub(r"[^\w.-]", "_", host).lstrip(".") or "host")
 
@@ -43,10 +71,10 @@ def host_folder(folder: Path, host: str) -> Path:
 def check_free(folder: Path) -> None:
     for name in (MANIFEST, SUMMARY, OUTPUT_LOG, ENERGY, HOSTS):
         if os.path.lexists(folder / name):
-            raise _taken(folder, name)
+            raise taken(folder, name)
 
 
-def claim(folder: Path, host: str) -> None:
+def claim(folder: Path, host: str | None = None) -> None:
     """Make the folder ours. Of two runs that try at once, one is refused."""
     check_free(folder)
     try:
@@ -54,14 +82,13 @@ def claim(folder: Path, host: str) -> None:
         try:
             (folder / HOSTS).mkdir()
         except FileExistsError:
-            raise _taken(folder, HOSTS) from None
-        for name in (READINGS, SPANS):
-            (host_folder(folder, host) / name).mkdir(parents=True)
+            raise taken(folder, HOSTS) from None
+        if host is not None:
+            for name in (READINGS, SPANS):
+                (host_folder(folder, host) / name).mkdir(parents=True)
     except OSError as error:
         if error.errno not in DISK_FULL:  # a full disk costs the record, but not the job
-            raise WattlabError(
-                f"Cannot make the folder {folder}: {error.strerror}. Choose another."
-            ) from error
+            raise cannot_make(folder, error) from error
 
 
 def readings_header(channels: Sequence[Channel]) -> bytes:
@@ -69,7 +96,11 @@ def readings_header(channels: Sequence[Channel]) -> bytes:
     return json.dumps({"channels": channels}).encode() + b"\n"
 
 
-def _taken(folder: Path, name: str) -> FolderTaken:
+def cannot_make(folder: Path, error: OSError) -> WattlabError:
+    return WattlabError(f"Cannot make the folder {folder}: {error.strerror}. Choose another.")
+
+
+def taken(folder: Path, name: str) -> FolderTaken:
     return FolderTaken(
         f"{folder} already holds {name!r}, and a record is never overwritten. "
         "Choose another folder."

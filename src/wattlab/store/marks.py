@@ -3,6 +3,7 @@
 import json
 import math
 from array import array
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -47,10 +48,11 @@ class Marks:
     warnings: list[str] = field(default_factory=list)
 
 
-def read_marks(folder: Path, window: Window) -> Marks:
+def read_marks(folders: Path | Sequence[Path], window: Window) -> Marks:
     """The spans that overlap `window`, and the last value logged in it under each name."""
     reader = _Reader(window)
-    for path in sorted(folder.glob("*.jsonl")):
+    each = [folders] if isinstance(folders, Path) else folders
+    for path in sorted(path for folder in each for path in folder.glob("*.jsonl")):
         try:
             with path.open("rb") as lines:
                 for line in lines:

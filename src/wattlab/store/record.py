@@ -20,33 +20,49 @@ class Record:
     manifest: Manifest
     host: Host
     ending: Ending
-
-    @property
-    def host_folder(self) -> Path:
-        return layout.host_folder(self.folder, self.host.machine.name)
+    host_folder: Path
 
 
 def open_record(folder: Path) -> Record:
-    manifest, host = read_description(folder)
-    host_folder = layout.host_folder(folder, host.machine.name)
-    ending = host.ending or _ending_so_far(host, host_folder)
+    """`folder` is that of a run with one part, or is itself one of a job's parts."""
+    if (folder / layout.HOST).is_file() and folder.parent.name == layout.HOSTS:
+        return open_part(folder, read_manifest(folder.parents[1]))
+    manifest = read_manifest(folder)
+    parts = layout.parts(folder, at_least_one=True)
+    if len(parts) > 1:
+        raise WattlabError(
+            f"{folder / layout.HOSTS} holds {len(parts)} hosts' recordings where one is expected. "
+            "Keep each run's in its own folder."
+        )
+    return open_part(parts[0], manifest)
+
+
+def open_part(part: Path, manifest: Manifest) -> Record:
+    host = read_document(part / layout.HOST, Host)
+    ending = host.ending or _ending_so_far(host, part)
     if ending.end_s <= host.start_s:  # the baseline is not over, or never was
         host = replace(host, baseline=None)
-    return Record(folder, manifest, host, ending)
+    return Record(part.parents[1], manifest, host, ending, part)
 
 
-def read_description(folder: Path) -> tuple[Manifest, Host]:
+def read_manifest(folder: Path) -> Manifest:
     if not (folder / layout.MANIFEST).is_file():
         problem = f"has no {layout.MANIFEST}" if folder.exists() else "does not exist"
         raise WattlabError(f"{folder} {problem}. Give the folder of a run that wattlab recorded.")
-    manifest = read_document(folder / layout.MANIFEST, Manifest, RUN_FORMAT)
-    parts = sorted((folder / layout.HOSTS).glob(f"*/{layout.HOST}"))
-    if len(parts) != 1:
-        raise WattlabError(
-            f"{folder / layout.HOSTS} holds {len(parts)} hosts' recordings where one is expected. "
-            + ("Upgrade wattlab." if parts else "The run was stopped before it began: repeat it.")
-        )
-    return manifest, read_document(parts[0], Host)
+    return read_document(folder / layout.MANIFEST, Manifest, RUN_FORMAT)
+
+
+def read_description(part: Path) -> tuple[Manifest, Host]:
+    return read_manifest(part.parents[1]), read_document(part / layout.HOST, Host)
+
+
+def is_recording(host: Host, part: Path) -> bool:
+    if host.ending is not None:
+        return False
+    if (alive := is_alive(host.recorder)) is not None:
+        return alive
+    files = [part / layout.HOST, *(part / layout.READINGS).glob("*")]
+    return time.time() - max(file.stat().st_mtime for file in files) < SILENCE_S
 
 
 def _ending_so_far(host: Host, folder: Path) -> Ending:
@@ -54,11 +70,7 @@ def _ending_so_far(host: Host, folder: Path) -> Ending:
 
     last_s = Readings(folder / layout.READINGS).last_s()
     ending = Ending("running", max(last_s or host.start_s, host.start_s))
-    alive = is_alive(host.recorder)
-    if alive is None:
-        files = [folder / layout.HOST, *(folder / layout.READINGS).glob("*")]
-        alive = time.time() - max(file.stat().st_mtime for file in files) < SILENCE_S
-    if alive:
+    if is_recording(host, folder):
         return ending
     warning = "The recorder was killed, so the record ends at its last reading."
     return replace(ending, status="interrupted", warnings=(warning,))

@@ -11,6 +11,7 @@ from typing import Any, Self, TypeVar, overload
 
 from wattlab.errors import WattlabError
 from wattlab.recording import sink
+from wattlab.store.layout import recording_of
 from wattlab.tokens import iterators
 from wattlab.tokens.draft import Draft, complete, stamps, storable
 from wattlab.tokens.files import SessionFiles
@@ -72,7 +73,7 @@ class TokenMonitor:
         """Start the clock of one prompt and its reply. A `warmup` is timed but not kept."""
         if self._report is not None:
             raise WattlabError("This TokenMonitor is closed. Make another.")
-        recording = str(sink.current.host_folder.parents[1]) if sink.current else None
+        recording = str(recording_of(sink.current.host_folder)) if sink.current else None
         prompt = None if user_input is None else str(user_input)
         turn = Turn(Draft(prompt, warmup, dict(metadata or {}), recording), self._keep, self._sync)
         turn.usage(prompt_tokens=prompt_tokens)

@@ -1,0 +1,1 @@
+"""Jobs of several tasks, on one node or many, in one record."""

@@ -1,0 +1,107 @@
+"""Opening the record of a job of several tasks: its parts by node, and what is absent."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wattlab.errors import WattlabError
+from wattlab.schema.record import Host, Manifest, Status, Task
+from wattlab.store import layout
+from wattlab.store.record import Record, open_part, read_manifest
+
+MAX_HOSTS = 100_000
+# The job's status is the first of these that any task has.
+WORST_FIRST: tuple[Status, ...] = ("running", "failed", "timed_out", "interrupted", "completed")
+
+
+@dataclass(frozen=True)
+class JobRecord:
+    folder: Path
+    manifest: Manifest
+    nodes: dict[str, tuple[Record, ...]]
+    """The parts of each machine, which share its clock and its devices; the earliest first."""
+    expected_tasks: int
+    missing: tuple[str, ...]
+    """Names of hosts where the launcher gives them, and counts otherwise."""
+
+    @property
+    def outcome(self) -> tuple[Status, int | None]:
+        endings = [record.ending for records in self.nodes.values() for record in records]
+        each = [(ending.status, ending.exit_code) for ending in endings]
+        return outcome([*each, ("interrupted", None)] if self.missing else each)
+
+
+def outcome(each: Sequence[tuple[Status, int | None]]) -> tuple[Status, int | None]:
+    status = min((status for status, _ in each), key=WORST_FIRST.index)
+    codes = [code for own, code in each if own == status]
+    return status, None if None in codes and not any(codes) else max(filter(None, codes), default=0)
+
+
+def open_job(folder: Path) -> JobRecord:
+    manifest = read_manifest(folder)
+    records = [open_part(part, manifest) for part in layout.parts(folder, at_least_one=True)]
+    tasks = [r.host.task for r in records if r.host.task and r.host.task.job == manifest.job]
+    ranks = [task.rank for task in tasks if task.rank is not None]
+    if len(tasks) < len(records) or len(set(ranks)) < len(ranks) or len(tasks) > tasks[0].most:
+        raise WattlabError(
+            f"{folder / layout.HOSTS} holds a part twice, or parts of different jobs. "
+            "Keep one copy of each part of this job."
+        )
+    expected = max(len(tasks), *(task.tasks for task in tasks))
+    return JobRecord(folder, manifest, _by_node(records), expected, _missing(tasks, expected))
+
+
+def kernel(host: Host) -> str:
+    """Names one boot of one machine, and so one monotonic clock."""
+    return host.recorder.boot.partition(" ")[0]
+
+
+def _by_node(records: list[Record]) -> dict[str, tuple[Record, ...]]:
+    """Containers on one machine have names of their own, yet may read the same sensors."""
+    groups: list[tuple[set[tuple[str, str]], list[Record]]] = []
+    for record in records:
+        host = record.host
+        signs = {(kernel(host), device.id) for device in host.inventory.devices}
+        signs.add((kernel(host), f"host {host.machine.name}"))
+        same = [group for group in groups if group[0] & signs]
+        groups = [group for group in groups if not group[0] & signs]
+        members = [member for _, others in same for member in others]
+        groups.append((signs.union(*(known for known, _ in same)), [*members, record]))
+    nodes: dict[str, tuple[Record, ...]] = {}
+    for _, members in sorted(groups, key=lambda group: group[1][0].host_folder):
+        name = min(member.host.machine.name for member in members)
+        name = members[0].host_folder.name if name in nodes else name
+        nodes[name] = tuple(sorted(members, key=lambda member: member.host.start_s))
+    return nodes
+
+
+def _missing(tasks: list[Task], expected: int) -> tuple[str, ...]:
+    absent = expected - len(tasks)
+    if not absent:
+        return ()
+    seen = {task.node for task in tasks}
+    names = [name for name in expand_hosts(tasks[0].nodes or "") if name not in seen]
+    if len(names) == absent:
+        return tuple(names)
+    return (*names, f"{absent} of the {expected} {tasks[0].unit}s")
+
+
+def expand_hosts(hosts: str) -> list[str]:
+    """Slurm's short form: `a[08-10],b` is a08, a09, a10 and b."""
+    names: list[str] = []
+    for entry in re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts):
+        pieces = re.split(r"\[([^\]]*)\]", entry)
+        choices = [_numbers(piece) if n % 2 else [piece] for n, piece in enumerate(pieces)]
+        names += itertools.islice(map("".join, itertools.product(*choices)), MAX_HOSTS - len(names))
+    return names
+
+
+def _numbers(ranges: str) -> list[str]:
+    numbers = (
+        str(number).zfill(len(first))
+        for first, last in re.findall(r"([0-9]{1,9})(?:-([0-9]{1,9}))?", ranges)
+        for number in range(int(first), int(last or first) + 1)
+    )
+    return list(itertools.islice(numbers, MAX_HOSTS))
