@@ -39,13 +39,14 @@ print("score:", sys.argv[-1])
 
 
 @pytest.fixture(scope="module")
-def cluster(_driver):
-    with private_network() as network, start_ray(network, **second_node(_driver)) as made:
+def cluster(second):
+    with private_network() as network, start_ray(network, **second) as made:
         yield made
 
 
-def second_node(driver):
-    return {"cpus": 2, "gpus": 2, "env": driver | {"NVML_SIM_GPUS": "2"}}
+@pytest.fixture(scope="module")
+def second(_driver):
+    return {"cpus": 2, "gpus": 2, "env": _driver | {"NVML_SIM_GPUS": "2"}}
 
 
 class Hidden(Trial):
@@ -79,7 +80,7 @@ def all_end(pids):
     wait_for(lambda: all(map(ended, pids)), "the end of the run's processes")
 
 
-def test_a_study_outlives_a_worker_its_driver_and_a_node(cluster, _driver, tmp_path):
+def test_a_study_outlives_a_worker_its_driver_and_a_node(cluster, second, tmp_path):
     trial = Hidden(cluster, tmp_path, 4, "resources.gpus = 0\n")
     driver = trial.start()
     trial.started(2)
@@ -105,7 +106,7 @@ def test_a_study_outlives_a_worker_its_driver_and_a_node(cluster, _driver, tmp_p
     elsewhere = trial.run(executor="local")
     assert (elsewhere.returncode, "has runs on the Ray cluster" in elsewhere.stderr) == (2, True)
     (cluster.folder / "second").rename(cluster.folder / "lost disk")
-    cluster.start_node("second", **second_node(_driver))
+    cluster.start_node("second", **second)
     driver = trial.start()
 
     # A node dies in the middle of a run.
@@ -115,7 +116,7 @@ def test_a_study_outlives_a_worker_its_driver_and_a_node(cluster, _driver, tmp_p
     all_end(pids)
     (tmp_path / "go").touch()
     assert driver.wait(200) == 0, trial.said
-    cluster.start_node("second", **second_node(_driver))
+    cluster.start_node("second", **second)
 
     assert "its Ray node second was lost" in trial.said
     outcomes = trial.outcomes()
