@@ -17,10 +17,12 @@ COLOUR = re.compile(r"\x1b\[[0-9;]*(3[0-8]|9[0-7])[0-9;]*m")
 
 
 def on_a_terminal(*words, columns=80, **env):
-    environ = os.environ | {"TERM": "xterm-256color"} | env
-    for name in ("COLUMNS", "FORCE_COLOR", "GITHUB_ACTIONS"):
+    environ = os.environ | {"TERM": "xterm-256color"}
+    for name in ("COLUMNS", "FORCE_COLOR", "GITHUB_ACTIONS", "NO_COLOR"):
         environ.pop(name, None)
-    child = pexpect.spawn(WATTLAB, list(words), env=environ, dimensions=(24, columns), timeout=120)
+    child = pexpect.spawn(
+        WATTLAB, list(words), env=environ | env, dimensions=(24, columns), timeout=120
+    )
     text = child.read().decode()
     child.close()
     assert child.exitstatus == 0, text
@@ -50,7 +52,7 @@ def test_no_color(words):
 
 
 def test_help_has_colour_and_fits_a_narrow_terminal():
-    text = on_a_terminal("--help", columns=44, NO_COLOR="")
+    text = on_a_terminal("--help", columns=44)
     assert COLOUR.search(text)
     assert max(map(len, re.sub(r"\x1b\[[0-9;]*m", "", text).splitlines())) <= 44
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 
+from wattlab.analysis.audit.base import SUMMED
 from wattlab.analysis.audit.findings import Finding, find_faults
 from wattlab.analysis.audit.recorded import source_warnings
 from wattlab.analysis.effects import Usable, estimate_effects, input_columns, usable_runs
@@ -15,10 +16,9 @@ from wattlab.analysis.trade_offs import choose_metric, trade_offs
 from wattlab.schema.parameter import Better
 from wattlab.schema.table import RunTable
 
-# Such runs are corrected, not dropped: the fault touches every run that the tool recorded.
-_SUMMED = "summed_gpu_energy"
+# Summed energy is corrected, not dropped: the fault touches every run that the tool recorded.
 # Low coverage leaves a run out by itself, unless correcting has made up for it.
-_NO_FLAG = (_SUMMED, "low_coverage")
+_NO_FLAG = (SUMMED, "low_coverage")
 _EXCLUDING = ("without the flagged runs (--exclude-flagged)", "with the flagged runs left in")
 _CORRECTING = (
     "with GPU energy corrected to mean power × duration (--correct-gpu-energy)",
@@ -53,7 +53,7 @@ def analyze(
             "effects are biased; give the defaults with -c instead."
         )
     versions, corrected = {False: table, True: table}, 0
-    summed = {run for finding in findings if finding.kind == _SUMMED for run in finding.run_ids}
+    summed = {run for finding in findings if finding.kind == SUMMED for run in finding.run_ids}
     if (summed or correct_gpu_energy) and GPU.removesuffix("_joules") in question.outcome.energies:
         versions[True], corrected = correct_gpu(table, summed)
     usable, left_out = usable_runs(

@@ -10,12 +10,12 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from wattlab.analysis.formula import MAX_TERMS, Factor, Formula, Product
-from wattlab.analysis.regression import Floats
 from wattlab.analysis.results import NotEstimated
 from wattlab.analysis.terms import Coding, Regressor, regressors, shared_range
 from wattlab.errors import WattlabError
 from wattlab.schema.fields import value_text
 from wattlab.schema.table import METRIC_PREFIX, PARAMETER_PREFIX, ModelInfo, ParameterInfo
+from wattlab.timeline.series import Floats
 
 PARALLEL = "parallel"
 MODE_CODING = Coding("mode", "contrast", level=PARALLEL, baseline="solo")

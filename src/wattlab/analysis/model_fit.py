@@ -10,11 +10,12 @@ import pandas as pd
 from wattlab.analysis.design_matrix import MODE_CODING, PARALLEL, build, fixed_effects
 from wattlab.analysis.formula import Formula
 from wattlab.analysis.outcome import DURATION, Outcome
-from wattlab.analysis.regression import Coefficient, Covariance, Fit, Floats, fit, holm
+from wattlab.analysis.regression import Coefficient, Covariance, Fit, fit, holm
 from wattlab.analysis.results import Interval, ModelEffects, NotEstimated, Term
 from wattlab.analysis.selection import Basis, numbers
 from wattlab.analysis.support import Plan, own_parallel_effects, plan_fit
 from wattlab.schema.table import ModelInfo
+from wattlab.timeline.series import Floats
 
 _OBSTACLES = {
     "confounded": "it changed only in step with other terms, the model or the host; vary it alone",

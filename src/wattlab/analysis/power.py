@@ -6,10 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize, stats
 
-from wattlab.analysis.regression import CONFIDENCE, Coefficient, Floats, Obstacle, fit
+from wattlab.analysis.regression import CONFIDENCE, Coefficient, Obstacle, fit
+from wattlab.timeline.series import Floats
 
 POWER = 0.8
 _MIN_NOISE_FREEDOM = 3
+
+ASSUMED_NOISE_SD = 0.05
 
 
 @dataclass(frozen=True)

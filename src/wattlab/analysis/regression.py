@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from scipy import stats
 
 from wattlab.analysis.differences import CONFIDENCE as CONFIDENCE
+from wattlab.timeline.series import Floats
 
-Floats = NDArray[np.float64]
 # Why a coefficient has no estimate: its column is a mix of the others, or its error would
 # have to be judged from a single cluster.
 Obstacle = Literal["confounded", "one_cluster"]

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from wattlab.analysis.outcome import ENERGY, Outcome
-from wattlab.analysis.regression import Floats
 from wattlab.schema.table import ModelInfo
+from wattlab.timeline.series import Floats
 
 # Energy is never extrapolated over a gap, so a run with less coverage would look too cheap.
 MIN_COVERAGE = 0.95

@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from wattlab.analysis.design_matrix import MODE_CODING, Design, fixed_effects
-from wattlab.analysis.regression import Floats
 from wattlab.analysis.results import NotEstimated
 from wattlab.analysis.terms import Regressor
+from wattlab.timeline.series import Floats
 
 # Configurations beyond one for each coefficient, which are what the noise is judged from.
 SPARE_CONFIGURATIONS = 2

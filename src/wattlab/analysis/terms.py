@@ -7,10 +7,10 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
-from wattlab.analysis.regression import Floats
 from wattlab.errors import WattlabError
 from wattlab.schema.fields import is_number, value_text
 from wattlab.schema.table import ParameterInfo
+from wattlab.timeline.series import Floats
 
 # Counts of work, which energy tends to follow in proportion.
 _WORK = re.compile(r"(.*[._-])?(epochs?|steps|iters?|iterations|rounds)", re.IGNORECASE)

@@ -9,7 +9,10 @@ import typer
 def cancel(
     folder: Annotated[Path, typer.Argument(metavar="DIR", help="The study's folder.")],
 ) -> None:
-    """Stop the runs that a study left going on a Ray cluster. For Slurm, use scancel."""
+    """Stop the runs that a study left going on a Ray cluster. For Slurm, use scancel.
+
+    Example: wattlab cancel runs/digits
+    """
     from wattlab.study.executors.ray import cancel_runs
 
     if names := cancel_runs(folder):

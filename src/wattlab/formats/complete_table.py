@@ -15,6 +15,7 @@ from wattlab.schema.table import (
     ENERGY_COLUMNS,
     METRIC_PREFIX,
     PARALLEL_COLUMNS,
+    PARAMETER_DTYPES,
     PARAMETER_PREFIX,
     RUN_COLUMNS,
     ModelInfo,
@@ -24,7 +25,6 @@ from wattlab.schema.table import (
 
 # Starts a `config_id` that was worked out from a table, and so follows the table's values.
 _DERIVED = "t"
-_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "choice": "object"}
 
 
 def complete_table(
@@ -104,7 +104,7 @@ def _fill_defaults(frame: pd.DataFrame, models: list[tuple[ModelInfo, "pd.Index[
             if parameter.column not in columns:
                 given = column(frame, parameter.column)
                 columns[parameter.column] = given.astype(object).where(given.notna(), None).tolist()
-            types.setdefault(parameter.column, set()).add(_DTYPES[parameter.type])
+            types.setdefault(parameter.column, set()).add(PARAMETER_DTYPES[parameter.type])
             values = columns[parameter.column]
             for place in index if parameter.default is not None else ():
                 if values[place] is None and parameter.name not in assumed[place]:

@@ -38,14 +38,14 @@ def write_energy_folder(folder: Path, summary: Summary, gpu: GpuSeconds | None) 
         replace_file(folder / name, text)
 
 
-def _measured_j(energy: Energy) -> float | None:
+def measured_j(energy: Energy) -> float | None:
     """These formats have no room for a label, so an estimate stays out of their fields."""
     return None if energy.method == "estimated" else energy.joules
 
 
 def _cpu_summary(summary: Summary) -> str:
     cpu = summary.energy.cpu
-    package_j, ram_j = _measured_j(cpu), _measured_j(summary.energy.dram)
+    package_j, ram_j = measured_j(cpu), measured_j(summary.energy.dram)
     total_j = None if package_j is None else package_j + (ram_j or 0.0)
     if package_j is not None:
         note = f"Measured by wattlab from RAPL, package-wide ({cpu.coverage:.1%} of the run)"
@@ -67,7 +67,7 @@ def _perf_form(summary: Summary) -> str:
     started = datetime.fromisoformat(summary.started_at).astimezone().ctime()
     lines = [f"# started on {started}", "", "", " Performance counter stats for 'system wide':", ""]
     for event, energy in (("pkg", summary.energy.cpu), ("ram", summary.energy.dram)):
-        joules = _measured_j(energy)
+        joules = measured_j(energy)
         value = "<not supported>" if joules is None else f"{joules:.2f}"
         lines.append(f"{value:>18} Joules power/energy-{event}/")
     return "\n".join([*lines, "", f"{summary.duration_s:18.9f} seconds time elapsed", ""])

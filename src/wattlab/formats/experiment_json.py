@@ -4,10 +4,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from wattlab.formats.energy_folder import measured_j
 from wattlab.schema.fields import Value
 from wattlab.schema.journal import Attempt
 from wattlab.schema.study import Model
-from wattlab.timeline.energy import Energy, add
+from wattlab.timeline.energy import add
 
 EXPERIMENT_FORMAT = 1
 
@@ -17,6 +18,8 @@ _GPU_STATE = (
     *("gpu_util_avg_percent", "gpu_util_max_percent"),
 )
 _PARALLEL_NOTE = "The sensors see the background too: `energy_metrics` is the machine's energy."
+
+EXPERIMENT = "experiment.json"
 
 
 @dataclass(frozen=True)
@@ -62,11 +65,11 @@ def job_fields(study_name: str, model: Model, attempt: Attempt) -> dict[str, Any
         "hyperparameters": values,
         "duration_seconds": attempt.duration_s,
         "energy_metrics": {
-            "cpu_energy_pkg_joules": _measured(parts.cpu),
-            "cpu_energy_ram_joules": _measured(parts.dram),
-            "cpu_energy_total_joules": _measured(parts.cpu) and _measured(cpu_total),
+            "cpu_energy_pkg_joules": measured_j(parts.cpu),
+            "cpu_energy_ram_joules": measured_j(parts.dram),
+            "cpu_energy_total_joules": measured_j(parts.cpu) and measured_j(cpu_total),
             **{key: getattr(gpu, key) for key in _GPU_POWER},
-            "gpu_energy_total_joules": _measured(parts.gpu),
+            "gpu_energy_total_joules": measured_j(parts.gpu),
             **{key: getattr(gpu, key) for key in _GPU_STATE},
         },
         "performance_metrics": attempt.metrics,
@@ -84,7 +87,3 @@ def job_fields(study_name: str, model: Model, attempt: Attempt) -> dict[str, Any
             if energy is not None
         },
     }
-
-
-def _measured(energy: Energy) -> float | None:
-    return None if energy.method == "estimated" else energy.joules

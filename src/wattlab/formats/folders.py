@@ -11,6 +11,7 @@ from wattlab.errors import WattlabError
 from wattlab.formats.complete_table import complete_table
 from wattlab.formats.energy_files import ENERGY_FILES
 from wattlab.formats.experiment_cells import Row
+from wattlab.formats.experiment_json import EXPERIMENT
 from wattlab.formats.folder_rows import UNKNOWN, bare_row, experiment_row
 from wattlab.formats.merge import Evidence, Source
 from wattlab.formats.record_rows import record_row, unsummarised_row
@@ -19,7 +20,6 @@ from wattlab.schema.table import ModelInfo, Note, RunTable
 from wattlab.store import layout
 from wattlab.store import study as study_store
 
-EXPERIMENT = "experiment.json"
 _RUN_FILES = (EXPERIMENT, layout.SUMMARY, layout.MANIFEST, *ENERGY_FILES)
 MAX_DEPTH = 32
 MAX_FOLDERS = 200_000

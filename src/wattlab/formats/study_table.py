@@ -13,6 +13,7 @@ from wattlab.schema.table import (
     ENERGY_COLUMNS,
     METRIC_PREFIX,
     PARALLEL_COLUMNS,
+    PARAMETER_DTYPES,
     PARAMETER_PREFIX,
     RUN_COLUMNS,
     MetricInfo,
@@ -22,8 +23,6 @@ from wattlab.schema.table import (
 )
 from wattlab.timeline.energy import add, unavailable
 
-_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "choice": "object"}
-
 
 def study_table(study: Study, attempts: Sequence[Attempt]) -> RunTable:
     """A row per attempt, in the order in which they ran. Warm-up runs have none."""
@@ -31,7 +30,7 @@ def study_table(study: Study, attempts: Sequence[Attempt]) -> RunTable:
     models = tuple(_describe(study, model, attempts) for model in study.models)
     parameters: dict[str, str] = {}
     for parameter in (parameter for model in models for parameter in model.parameters):
-        dtype = _DTYPES[parameter.type]
+        dtype = PARAMETER_DTYPES[parameter.type]
         if parameters.setdefault(parameter.column, dtype) != dtype:
             parameters[parameter.column] = "object"
     metrics = {metric.column: "float64" for model in models for metric in model.metrics}

@@ -15,7 +15,7 @@ MAX_LINE_CHARACTERS = 2**16
 GROUPS = [
     form.format(unit) for unit in ("samples", "tokens") for form in ("{}_per_s", "{}", "total_{}")
 ]
-_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
+COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _NUMBER = re.compile(r"((?:[1-9]\d{0,2}(?:,\d{3})+|\d*)(?:\.\d+)?(?:[eE][+-]?\d\d?)?)([kKM]?)")
 _SCALES = {"": 1, "k": 1e3, "K": 1e3, "M": 1e6}
 
@@ -92,7 +92,7 @@ def _lines(log: Path) -> Iterator[str]:
     try:
         with log.open(encoding="utf-8", errors="replace") as file:
             while line := file.readline(MAX_LINE_CHARACTERS):
-                yield _COLOUR.sub("", line)
+                yield COLOUR.sub("", line)
     except OSError as error:
         raise WattlabError(
             f"Cannot read {log}: {error.strerror}. Only `wattlab run` keeps a job's output."

@@ -76,6 +76,8 @@ PARALLEL_COLUMNS = {
     **{f"{name}_coverage": "float64" for name in SHARED_ENERGIES},
 }
 
+PARAMETER_DTYPES = {"int": "Int64", "float": "float64", "bool": "boolean", "choice": "object"}
+
 
 @dataclass(frozen=True)
 class ParameterInfo:

@@ -31,7 +31,7 @@ def plan(study: Study, earlier: Sequence[PlannedRun] = ()) -> list[PlannedRun]:
             for number in range(1, study.default_runs + 1)
         )
         defaults.append([replace(r, role="default") for r in runs if r.experiment_id not in kept])
-    blocks.sort(key=lambda block: _digest(study.seed, block[0].experiment_id))
+    blocks.sort(key=lambda block: digest(study.seed, block[0].experiment_id))
     return [*earlier, *_spread(defaults, blocks)]
 
 
@@ -50,7 +50,7 @@ def _drawn(study: Study, model: Model, kept: dict[str, PlannedRun]) -> list[Poin
     points: list[Point] = []
     while run := kept.get(f"{model.key}-{len(points) + 1:04}"):
         points.append(run.values)
-    seed = int(_digest(study.seed, model.key)[:8], 16)
+    seed = int(digest(study.seed, model.key)[:8], 16)
     return points + draw(study.design, model, len(points), study.drawn(model), seed)
 
 
@@ -58,7 +58,7 @@ def _run(model: Model, label: str, values: Point, repeat: int = 1) -> PlannedRun
     """`label` has no hyphen, so the ids of two models cannot clash."""
     floats = {n: float(v) for n, v in values.items() if model.parameters[n].type == "float"}
     key = model.key
-    config_id = "c" + _digest(key, values | floats)[:12]
+    config_id = "c" + digest(key, values | floats)[:12]
     return PlannedRun(f"{key}-{label}", config_id, key, values, repeat=repeat)
 
 
@@ -67,7 +67,7 @@ def _repeated(study: Study, listed: Configuration, first: PlannedRun) -> Iterato
     for repeat in range(1, (listed.repeats or study.repeats) + 1):
         block = [_variant(first, repeat, mode, load) for mode in modes]
         if len(block) > 1:
-            block.sort(key=lambda run: _digest(study.seed, "pair", run.experiment_id))
+            block.sort(key=lambda run: digest(study.seed, "pair", run.experiment_id))
         yield block
 
 
@@ -90,5 +90,5 @@ def _spread(defaults: list[Block], blocks: list[Block]) -> list[PlannedRun]:
     return [run for _, block in sorted(placed, key=lambda entry: entry[0]) for run in block]
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

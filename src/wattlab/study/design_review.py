@@ -9,16 +9,15 @@ import pandas as pd
 
 from wattlab.analysis.design_matrix import is_discrete
 from wattlab.analysis.outcome import ENERGY
-from wattlab.analysis.power import Detectable, detectable_effects, residual_sd
-from wattlab.analysis.regression import Floats
+from wattlab.analysis.power import ASSUMED_NOISE_SD, Detectable, detectable_effects, residual_sd
 from wattlab.analysis.support import independent_units, least_units
 from wattlab.analysis.terms import Regressor, regressors
 from wattlab.schema.fields import value_text
 from wattlab.schema.journal import PlannedRun
 from wattlab.schema.study import Mode
 from wattlab.schema.table import ModelInfo, ParameterInfo
+from wattlab.timeline.series import Floats
 
-ASSUMED_NOISE_SD = 0.05
 _MAX_INFLATION = 10
 _OBSTACLES = {
     "confounded": "changes only in step with other parameters, so its effect cannot be told apart",

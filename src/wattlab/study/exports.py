@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from wattlab.errors import WattlabError
-from wattlab.formats.experiment_json import Load, experiment_document
+from wattlab.formats.experiment_json import EXPERIMENT, Load, experiment_document
 from wattlab.formats.study_table import study_table
 from wattlab.formats.summary_csv import summary_text
 from wattlab.formats.table_csv import write_table
@@ -14,7 +14,6 @@ from wattlab.store import study as store
 from wattlab.store.documents import read_document, replace_file, to_json
 from wattlab.study.batch import Batch
 
-EXPERIMENT = "experiment.json"
 SUMMARY = "summary.csv"
 LOADS = "backgrounds.json"
 LOADS_FORMAT = 1

@@ -11,13 +11,13 @@ from wattlab.analysis.audit.base import by_model, prepare
 from wattlab.analysis.audit.findings import unspoilt
 from wattlab.analysis.audit.result import Audit
 from wattlab.analysis.audit.support import support
-from wattlab.analysis.regression import Floats
 from wattlab.analysis.terms import regressors
 from wattlab.schema.fields import Value, is_number
 from wattlab.schema.parameter import Parameter
 from wattlab.schema.study import Model
 from wattlab.schema.table import PARAMETER_PREFIX, ModelInfo, ParameterInfo, RunTable
 from wattlab.study.design_values import value_at
+from wattlab.timeline.series import Floats
 
 _MOST_RUNS = 200
 _MOST_IN_ALL = 1000

@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
+from wattlab.recording.work_log import COLOUR
 from wattlab.schema.parameter import Metric
 
 BLOCK_BYTES = 2**20
 # A line longer than a block is searched in pieces that overlap by this much.
 _OVERLAP_BYTES = 4096
-_COLOUR = re.compile(r"\x1b\[[0-?]*[ -/]*[@-~]")
 _NOT_FINITE = re.compile(r"[+-]?\b(?:nan|inf|infinity)\b", re.IGNORECASE)
 _EXPONENT = re.compile(r"[eE][+-]?\d+")
 
@@ -124,4 +124,4 @@ def _lines_backwards(log: Path) -> Iterator[str]:
                 head = head[:_OVERLAP_BYTES]
             for line in reversed(lines):
                 text = line.decode(errors="replace")
-                yield _COLOUR.sub("", text) if "\x1b" in text else text
+                yield COLOUR.sub("", text) if "\x1b" in text else text

@@ -8,9 +8,9 @@ import pandas as pd
 
 from wattlab.analysis.phrases import counted as counted
 from wattlab.analysis.phrases import model_name
-from wattlab.analysis.regression import Floats
 from wattlab.analysis.selection import is_duplicate
 from wattlab.schema.table import ENERGIES, SHARED_ENERGIES, ModelInfo, RunTable
+from wattlab.timeline.series import Floats
 
 CAUSES = ("duplicate", "failed", "no_energy")
 ENERGY = (
@@ -26,6 +26,10 @@ BASIS = [
     "watts_per_thread",
     "cpu_shared",
 ]
+
+CHANCE = 1e-3
+"""The significance level of the checks."""
+SUMMED = "summed_gpu_energy"
 
 
 @dataclass(frozen=True)

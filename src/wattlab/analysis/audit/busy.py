@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from wattlab.analysis.audit.base import COST, Finding, counted, finding, some, span, split
+from wattlab.analysis.audit.base import CHANCE, COST, Finding, counted, finding, some, span, split
 
 FLOOR = "energy_gpu_min_watts"
 _MEAN = "energy_gpu_avg_watts"
@@ -17,7 +17,6 @@ _MIN_RISE = 1.3
 _MIN_GAP_OF_PEAK = 0.05
 _LOADED_OF_PEAK = 0.35
 _BUSY_SHARE = 0.8
-_CHANCE = 1e-3
 _ADVICE = "Repeat them on an idle machine (`wait_for_idle`); until then use --exclude-flagged."
 
 
@@ -64,7 +63,7 @@ def _busy(solo: pd.DataFrame) -> pd.Series:
     for batch in split(solo[solo["batch"].notna()], "batch"):
         inside, size = int(raised[batch.index].sum()), len(batch)
         chance = stats.hypergeom.sf(inside - 1, len(solo), int(raised.sum()), size)
-        if chance < _CHANCE and inside >= size / 3:
+        if chance < CHANCE and inside >= size / 3:
             # This includes a model that ran nowhere else, and so has no usual floor of its own.
             alone = [own.index for own in unjudged if own.index.isin(batch.index).all()]
             strangers = batch.index.isin([row for index in alone for row in index])
@@ -81,7 +80,7 @@ def _last_usual_w(floors: pd.Series, peak_w: float) -> float:
         error = low.std(ddof=1) * (1 + 1 / cut) ** 0.5
         if (
             high[0] - low[-1] > 2 * error
-            and np.median(high) - low.mean() > stats.t.isf(_CHANCE / len(ordered), cut - 1) * error
+            and np.median(high) - low.mean() > stats.t.isf(CHANCE / len(ordered), cut - 1) * error
             and high[0] > _MIN_RISE * np.median(low)
         ):
             return float(low[-1])
@@ -93,7 +92,7 @@ def _bunched(raised: pd.Series) -> bool:
     count = int(raised.sum())
     stretches = int((raised & ~raised.shift(fill_value=False)).sum())
     chance = stats.hypergeom.cdf(stretches, len(raised), len(raised) - count + 1, count)
-    return bool(chance < _CHANCE)
+    return bool(chance < CHANCE)
 
 
 def _meanwhile(host: pd.DataFrame, busy: pd.Series) -> pd.DataFrame:

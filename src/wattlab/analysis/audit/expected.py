@@ -7,9 +7,9 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import stats
 
-from wattlab.analysis.regression import Floats
 from wattlab.analysis.terms import Regressor, regressors
 from wattlab.schema.table import ModelInfo, ParameterInfo
+from wattlab.timeline.series import Floats
 
 Mask = NDArray[np.bool_]
 

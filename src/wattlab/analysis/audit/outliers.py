@@ -9,6 +9,7 @@ import pandas as pd
 
 from wattlab.analysis.audit.base import (
     BASIS,
+    CHANCE,
     COST,
     ENERGY,
     Finding,
@@ -22,7 +23,6 @@ from wattlab.analysis.audit.expected import design, misfit
 from wattlab.schema.table import ModelInfo
 
 _MIN_RUNS = 6
-_CHANCE = 1e-3
 _CHANCE_WITHOUT_METRICS = 0.05
 _UNBOUNDED = re.compile(r"loss|perplexity|ppl|mse|mae|reward|return", re.IGNORECASE)
 
@@ -37,7 +37,7 @@ def never_trained(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[F
         silent = own[metrics].isna().all(axis=1).to_numpy()
         y = np.log(own["duration_seconds"].to_numpy(float))
         found = misfit(x, y, 0.7, math.log(2.5), np.zeros(len(own), bool))
-        short = (found.residual < -math.log(4)) & (found.chance < _CHANCE)
+        short = (found.residual < -math.log(4)) & (found.chance < CHANCE)
         if silent.any() and not silent.all():
             second = misfit(x, y, 0.5, math.log(2.5), silent)
             stopped = (second.residual < -math.log(2)) & (second.chance < _CHANCE_WITHOUT_METRICS)
@@ -66,7 +66,7 @@ def odd_power(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterator[Findi
         power_w = own["energy_total_joules"] / own["duration_seconds"]
         y = np.log(power_w.to_numpy(float))
         found = misfit(x, y, 0.5, math.log(2), np.zeros(len(own), bool))
-        odd = (np.abs(found.residual) > math.log(2.5)) & (found.chance < _CHANCE)
+        odd = (np.abs(found.residual) > math.log(2.5)) & (found.chance < CHANCE)
         if odd.any():
             message = (
                 f"{label(model)}, {own['mode'].iloc[0]}: energy ÷ duration is "

@@ -6,11 +6,19 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from wattlab.analysis.audit.base import BASIS, Finding, by_model, counted, finding, label, some
+from wattlab.analysis.audit.base import (
+    BASIS,
+    CHANCE,
+    Finding,
+    by_model,
+    counted,
+    finding,
+    label,
+    some,
+)
 from wattlab.analysis.audit.expected import added_effects, design, known_parameters, terms
 from wattlab.schema.table import ModelInfo, ParameterInfo
 
-_CHANCE = 1e-3
 _MIN_FACTOR = 1.25
 
 
@@ -102,7 +110,7 @@ def doubtful_defaults(rows: pd.DataFrame, models: Sequence[ModelInfo]) -> Iterat
         columns = np.column_stack([is_assumed(p, own).to_numpy(float) for p in parameters])
         effects, p = added_effects(x, np.log(own["duration_seconds"].to_numpy(float)), columns)
         best = int(p.argmin())
-        if p[best] * len(p) < _CHANCE and abs(effects[best]) > np.log(_MIN_FACTOR):
+        if p[best] * len(p) < CHANCE and abs(effects[best]) > np.log(_MIN_FACTOR):
             parameter = parameters[best]
             message = (
                 f"{label(model)}: runs where {parameter.name} is assumed to be {parameter.default} "

@@ -6,12 +6,20 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from wattlab.analysis.audit.base import BASIS, Finding, by_model, counted, finding, label, split
+from wattlab.analysis.audit.base import (
+    BASIS,
+    CHANCE,
+    Finding,
+    by_model,
+    counted,
+    finding,
+    label,
+    split,
+)
 from wattlab.analysis.audit.expected import Mask, added_effects, design
-from wattlab.analysis.regression import Floats
 from wattlab.schema.table import ModelInfo
+from wattlab.timeline.series import Floats
 
-_CHANCE = 1e-3
 _CHANCE_OF_DEFAULTS = 5e-3
 _MIN_SHIFT = 0.1
 _MIN_HOST_SHIFT = 0.05
@@ -77,7 +85,7 @@ def _best(
         score = np.where(large, np.maximum(p, 1e-300) * [_odds(s) for s in suspects], np.inf)
         best = int(score.argmin())
         chance = _clustered(x, y, columns[:, best], configurations) if large[best] else 1.0
-        if max(chance, p[best]) * len(suspects) < _CHANCE:
+        if max(chance, p[best]) * len(suspects) < CHANCE:
             found.append((p[best], name, best, effects[best]))
     if found:
         _, name, best, effect = min(found)

@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from wattlab.analysis.audit.expected import known_parameters, terms
-from wattlab.analysis.power import Detectable, detectable_effects, residual_sd
+from wattlab.analysis.power import ASSUMED_NOISE_SD, Detectable, detectable_effects, residual_sd
 from wattlab.schema.table import ModelInfo
 
 CHANGE = 0.1
 _SPARE = 3
-_ASSUMED_NOISE_SD = 0.05
 _Z = 2.8016  # the standard errors that a two-sided 5% test finds four times in five
 
 
@@ -41,7 +40,7 @@ def support(model: ModelInfo, mode: str, rows: pd.DataFrame) -> Support:
     clusters, configurations = pd.factorize(rows["config_id"], use_na_sentinel=False)
     y = np.log(rows["energy_total_joules"].to_numpy(float))
     noise_sd = residual_sd(x, y) if len(rows) else None
-    noise = _ASSUMED_NOISE_SD if noise_sd is None else noise_sd
+    noise = ASSUMED_NOISE_SD if noise_sd is None else noise_sd
     varied = {column.coding.parameter for column in columns}
     listed = known_parameters(model, rows) if len(rows) else model.parameters
     blocked = [p.name for p in listed if not p.seed and p.name not in varied]

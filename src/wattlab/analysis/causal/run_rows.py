@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from wattlab.analysis.audit.base import SUMMED
 from wattlab.analysis.audit.findings import Finding
 from wattlab.analysis.causal.options import Options
 from wattlab.analysis.causal.results import LeftOutRows
@@ -15,7 +16,6 @@ from wattlab.analysis.repairs import GPU
 from wattlab.analysis.selection import MIN_COVERAGE, numbers
 from wattlab.schema.table import PARAMETER_PREFIX
 
-SUMMED = "summed_gpu_energy"
 # A measurement that more of the runs lack is set aside, rather than those runs.
 _MOST_BLANK = 0.05
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 import pandas as pd
 
+from wattlab.analysis.audit.base import SUMMED
 from wattlab.analysis.audit.findings import find_faults
 from wattlab.analysis.causal.identities import Known, set_aside_identities
 from wattlab.analysis.causal.options import Options, matching
 from wattlab.analysis.causal.results import LeftOutRows, SetAside
-from wattlab.analysis.causal.run_rows import SUMMED, choose_rows, runs_of
+from wattlab.analysis.causal.run_rows import choose_rows, runs_of
 from wattlab.analysis.causal.run_settings import add_effects, fit_in_models, root_variables
 from wattlab.analysis.causal.variables import Prepared, measured, placed
 from wattlab.analysis.design_matrix import PARALLEL

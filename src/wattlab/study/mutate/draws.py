@@ -9,8 +9,9 @@ from dataclasses import dataclass
 from wattlab.formats.history_csv import EarlierRun
 from wattlab.schema.fields import Value
 from wattlab.schema.study import Background, Configuration, Model, Study
+from wattlab.study.design import digest
 from wattlab.study.design_values import value_at
-from wattlab.study.mutate.orders import Order, digest
+from wattlab.study.mutate.orders import Order
 
 # This many draws in a row that bring nothing new mean that the ranges are used up.
 _MAX_MISSES = 2000

@@ -1,7 +1,5 @@
 """Entries checked against `models_config.json`, and made into orders for runs."""
 
-import hashlib
-import json
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -14,6 +12,7 @@ from wattlab.formats.models_config import ModelsConfig, typed_value
 from wattlab.schema.fields import Value, near
 from wattlab.schema.study import MAX_RUNS, Background, Mode, Model
 from wattlab.study.arguments import invocation
+from wattlab.study.design import digest
 
 _MAX_NAMED = 20
 
@@ -42,10 +41,6 @@ def make_orders(experiments: Experiments, config: ModelsConfig) -> list[Order]:
         raise experiments.place.error(f"{total:,} runs are asked for; expected 1 to {MAX_RUNS:,}.")
     models = {key: _located(model, config.path) for key, model in config.models.items()}
     return [order for entry in experiments.entries for order in _orders(entry, models)]
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
 def _require_known(experiments: Experiments, config: ModelsConfig) -> None:

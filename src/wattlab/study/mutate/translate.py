@@ -13,9 +13,10 @@ from wattlab.formats.models_config import ModelsConfig
 from wattlab.schema.fields import slug, value_text
 from wattlab.schema.study import Study
 from wattlab.store.study import is_study, read_study
+from wattlab.study.design import digest
 from wattlab.study.governor import check_governor
 from wattlab.study.mutate.draws import Values, fill
-from wattlab.study.mutate.orders import Order, digest, make_orders
+from wattlab.study.mutate.orders import Order, make_orders
 
 DEFAULT_RETRIES = 2
 KEEP_GOVERNOR = "keep"
