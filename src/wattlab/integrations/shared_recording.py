@@ -1,4 +1,4 @@
-"""One recording for each host of a training job: the one that is going on, or else a new one.
+"""Each host of a training job joins the recording that is going on, or begins its part of one.
 
 Trainers start their ranks in many ways, so the ranks agree through `torch.distributed`.
 """
@@ -6,6 +6,7 @@ Trainers start their ranks in many ways, so the ranks agree through `torch.distr
 import atexit
 import os
 import sys
+import uuid
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -15,7 +16,7 @@ import psutil
 from wattlab.errors import WattlabError
 from wattlab.recording import blocks, sink
 from wattlab.recording.recorder import Options
-from wattlab.schema.record import Status
+from wattlab.schema.record import Status, Task
 from wattlab.schema.summary import Summary
 from wattlab.sensors.target import Target
 
@@ -30,6 +31,8 @@ class _Rank:
     pid: int
     visible: str | None
     recording: bool
+    token: str
+    """The first rank's names the job."""
 
 
 def gather(value: T) -> list[T]:
@@ -48,19 +51,20 @@ class SharedRecording:
 
     def __init__(self, folder: Path | None) -> None:
         live = sink.current is not None and blocks.is_live(sink.current.host_folder)
-        me = _Rank(os.uname().nodename, os.getpid(), os.environ.get(_VISIBLE), live)
+        me = _Rank(
+            os.uname().nodename, os.getpid(), os.environ.get(_VISIBLE), live, uuid.uuid4().hex
+        )
         everyone = gather(me)
         here = [rank for rank in everyone if rank.host == me.host]
         leader = max(here, key=lambda rank: rank.recording)
-        if folder and len(here) < len(everyone):
-            folder /= me.host
         self._block: blocks.OwnBlock | blocks.JoinedBlock | None = None
         self._guest: sink.Sink | None = None
         self._pid = me.pid
         problem = None
         if me == leader:
             try:
-                self._block = _begin(me, here, Options(None if live else folder))
+                options = Options() if live else Options(folder, task=_task(me, everyone))
+                self._block = _begin(me, here, options)
             except WattlabError as error:  # told to the others, which would wait for ever
                 problem = str(error)
         atexit.register(self.abandon, "failed")
@@ -86,6 +90,14 @@ class SharedRecording:
         if guest:
             blocks.withdraw(guest)
         return block.end(status, None) if block else None
+
+
+def _task(me: _Rank, everyone: list[_Rank]) -> Task | None:
+    hosts = list(dict.fromkeys(rank.host for rank in everyone))
+    if len(hosts) == 1:
+        return None
+    job, count = f"training-{everyone[0].token[:8]}", len(hosts)
+    return Task(job, "host", hosts.index(me.host), count, count, me.token)
 
 
 def _begin(me: _Rank, here: list[_Rank], options: Options) -> blocks.OwnBlock | blocks.JoinedBlock:

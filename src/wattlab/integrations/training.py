@@ -15,7 +15,7 @@ from wattlab.recording.marks import span, synchronise
 from wattlab.schema.record import Status
 from wattlab.schema.summary import Summary
 from wattlab.schema.throughput import WORK_COUNTS
-from wattlab.timeline.energy import add
+from wattlab.timeline.energy import Energy, add
 
 PREFIX = "wattlab/"
 _RATES = ("samples", "tokens", "flops")
@@ -98,15 +98,15 @@ class Training:
         return _rates(gather(recent), PREFIX)
 
     def end(self) -> tuple[Summary | None, dict[str, float]]:
-        """This host's summary on one of its ranks, and the whole job's totals on all."""
+        """The summary on one rank of each host, and the whole job's totals on all."""
         self.pause(wait=True)
         totals = _rates(gather(self._total), f"{PREFIX}mean_")
         summary = self._recording.end()
-        hosts = [part for part in gather(summary and summary.energy.total) if part]
-        energy = add({f"host {n}": part for n, part in enumerate(hosts)})
-        if energy.joules is not None and all(part.joules is not None for part in hosts):
+        hosts = {name: part for seen in gather(_by_host(summary)) for name, part in seen.items()}
+        energy = add(hosts)
+        if energy.joules is not None and all(part.joules is not None for part in hosts.values()):
             totals[f"{PREFIX}energy_j_{energy.method}"] = energy.joules
-        found = summary.throughput if summary and len(hosts) == 1 else None
+        found = summary.throughput if summary and len(summary.hosts) == len(hosts) else None
         if found and found.mfu is not None and found.dtypes:
             totals[f"{PREFIX}mfu"] = found.mfu
         return summary, totals
@@ -126,6 +126,15 @@ def next_folder(folder: Path | None, earlier_fits: int) -> Path | None:
         return folder
     names = (folder.with_name(f"{folder.name}-{n}") for n in itertools.count(earlier_fits + 1))
     return next(name for name in names if not name.exists())
+
+
+def _by_host(summary: Summary | None) -> dict[str, Energy]:
+    """A host's summary is the whole job's if it could read the others' parts, and else its own."""
+    if summary is None:
+        return {}
+    if summary.job:
+        return {node.name: node.energy.total for node in summary.job.nodes}
+    return {summary.hosts[0].machine.name: summary.energy.total}
 
 
 def _rates(ranks: list[Counter[str | None]], prefix: str) -> dict[str, float]:
