@@ -102,3 +102,9 @@ def test_prometheus_scrapes_it_and_answers_every_dashboard_query(wattlab, sim_gp
     lint = [program("promtool"), "check", "metrics"]
     done = subprocess.run(lint, input=text, text=True, capture_output=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, "")
+
+
+def test_cards_keep_their_numbers_when_one_cannot_be_opened(script, sim_gpu):
+    env = sim_gpu | {"NVML_SIM_GPUS": "3", "NVML_SIM_FORBIDDEN_CARD": "1"}
+    done = script("for gpu in wattlab.snapshot(0.1).gpus: print(gpu.index, gpu.id)", env=env)
+    assert done.stdout.splitlines() == [f"0 {uuid(0)}", f"2 {uuid(2)}"]

@@ -32,7 +32,7 @@ class Watcher:
         found = discover(Target(os.getpid(), environ={}))
         devices = found.inventory.devices
         self._zones = tuple(device for device in devices if device.kind in ("package", "dram"))
-        self._cards = [device for device in devices if device.kind == "gpu"]
+        self._cards = {found.gpu_indices[d.id]: d for d in devices if d.kind == "gpu"}
         self.problems = tuple(f"{problem.part}: {problem}" for problem in found.inventory.problems)
         self.has_devices = bool(self._zones or self._cards)
         sensors = [s for s in found.sensors if not isinstance(s, ProcessTreeSensor | UsersSensor)]
@@ -54,7 +54,7 @@ class Watcher:
                 if zone.id not in repeated
             ),
             gpus=tuple(
-                _gpu(index, card, readings, now, lately) for index, card in enumerate(self._cards)
+                _gpu(index, card, readings, now, lately) for index, card in self._cards.items()
             ),
             problems=self.problems,
         )

@@ -1,8 +1,8 @@
 """The protocol that every source of readings follows."""
 
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, Protocol
 
@@ -36,6 +36,8 @@ class Found:
 
     inventory: Inventory
     sensors: tuple[Sensor, ...] = ()
+    gpu_indices: Mapping[str, int] = field(default_factory=dict)
+    """The driver's number for each card's UUID. A card that cannot be opened leaves a gap."""
 
 
 def sysfs_root() -> Path:

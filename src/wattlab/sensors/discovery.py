@@ -38,6 +38,7 @@ def discover(target: Target) -> Found:
             gpu_driver=inventories[-1].gpu_driver,
         ),
         (*(sensor for part in found for sensor in part.sensors), tree),
+        found[-1].gpu_indices,
     )
 
 

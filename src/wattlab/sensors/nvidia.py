@@ -29,7 +29,7 @@ def discover(sysfs: Path, environ: Mapping[str, str], job: Callable[[], frozense
     visible = environ.get("CUDA_VISIBLE_DEVICES")
     try:
         pynvml.nvmlInit()
-        cards, problems = _open_cards()
+        cards, indices, problems = _open_cards()
     except pynvml.NVMLError as error:
         absent = (pynvml.NVML_ERROR_LIBRARY_NOT_FOUND, pynvml.NVML_ERROR_DRIVER_NOT_LOADED)
         if visible == "" or (error.value in absent and not has_gpu_from(sysfs, NVIDIA)):
@@ -51,21 +51,22 @@ def discover(sysfs: Path, environ: Mapping[str, str], job: Callable[[], frozense
         sensors += [counter, StatusSensor(*card, counter), UsersSensor(*card, job)]
         sensors.append(open_gpm(*card) or LinkSensor(*card))
     warnings = _order_warnings(selected, cards, environ)
-    return Found(Inventory(devices, tuple(problems), warnings, _driver()), tuple(sensors))
+    return Found(Inventory(devices, tuple(problems), warnings, _driver()), tuple(sensors), indices)
 
 
-def _open_cards() -> tuple[dict[str, Card], list[Problem]]:
-    cards, problems = {}, []
+def _open_cards() -> tuple[dict[str, Card], dict[str, int], list[Problem]]:
+    cards, indices, problems = {}, {}, []
     for index in range(pynvml.nvmlDeviceGetCount()):
         try:
             handle = pynvml.nvmlDeviceGetHandleByIndex(index)
-            cards[_text(pynvml.nvmlDeviceGetUUID(handle))] = Card(handle)
+            uuid = _text(pynvml.nvmlDeviceGetUUID(handle))
+            cards[uuid], indices[uuid] = Card(handle), index
         except pynvml.NVMLError as error:
             # CUDA does not number the cards that belong to other jobs, so neither do we.
             if error.value != pynvml.NVML_ERROR_NO_PERMISSION:
                 reason = f"GPU {index} cannot be opened: {error}"
                 problems.append(Problem(f"GPU {index}", SOURCE, reason, _GENERAL_FIX))
-    return cards, problems
+    return cards, indices, problems
 
 
 def _describe(choice: Selected, card: Card) -> Device:
