@@ -1,6 +1,5 @@
 """`wattlab show`"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -57,11 +56,12 @@ def show(
 
 def _show_throughput(path: Path, as_json: bool, rebuild: bool, options: dict[str, Any]) -> None:
     from wattlab.recording.mfu import throughput
+    from wattlab.recording.rejudging import with_throughput
     from wattlab.recording.results import load
     from wattlab.report.run import describe_run
 
     run = load(path, rebuild=rebuild)
-    run = replace(run, throughput=throughput(run, **options))
+    run = with_throughput(run, throughput(run, **options))
     if as_json:
         print_json(run)
     else:

@@ -1,5 +1,6 @@
 """Everything that is worked out from a record: the summary, and the files made for other tools."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -15,6 +16,7 @@ from wattlab.recording.job_share import job_share
 from wattlab.recording.parts import ESTIMATE, Parts, arrange
 from wattlab.recording.seconds import gpu_seconds
 from wattlab.recording.span_results import span_results
+from wattlab.schema.diagnosis import Diagnosis
 from wattlab.schema.record import RUN_FORMAT
 from wattlab.schema.summary import DeviceSummary, HostSummary, ProcessStats, Summary
 from wattlab.schema.throughput import Throughput
@@ -39,6 +41,8 @@ class Results:
     marks: Marks
     parts: Parts
     """These four are what one host's summary was worked out from."""
+    diagnose: Callable[[Throughput | None], Diagnosis | None]
+    """The verdict on the whole record, given this MFU."""
 
 
 def load(path: Path | str, *, rebuild: bool = False) -> Summary:
@@ -165,15 +169,19 @@ def work_out_from(record: Record, readings: Readings, marks: Marks) -> Results:
         throughput=_throughput(marks, parts, window, devices.summaries),
         warnings=tuple(dict.fromkeys(warnings)),
     )
-    if gpus:  # other runs end without loading the rest
+
+    def diagnose(throughput: Throughput | None) -> Diagnosis | None:
+        if not gpus:  # such runs end without loading the rest
+            return None
         from wattlab.recording.verdict import diagnose_readings
         from wattlab.recording.working_time import declared_work
 
-        found = diagnose_readings(gpus, readings, declared_work(marks, window), summary.throughput)
-        summary = replace(summary, diagnosis=found)
+        return diagnose_readings(gpus, readings, declared_work(marks, window), throughput)
+
+    summary = replace(summary, diagnosis=diagnose(summary.throughput))
     curves = {uuid: parts.meters[uuid].curve for uuid in parts.gpu}
     seconds = gpu_seconds(curves, readings, window, host.utc_offset_s)
-    return Results(summary, seconds, window, readings, marks, parts)
+    return Results(summary, seconds, window, readings, marks, parts, diagnose)
 
 
 def _throughput(

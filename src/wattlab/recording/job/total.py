@@ -58,7 +58,8 @@ def work_out_job(folder: Path) -> Results:
         job=_describe(job, results, clocks),
     )
     first = next(iter(results.values()))
-    return replace(first, summary=summary, gpu_seconds=cards.seconds(window, clocks.start_unix_s))
+    seconds = cards.seconds(window, clocks.start_unix_s)
+    return replace(first, summary=summary, gpu_seconds=seconds, diagnose=cards.diagnosis)
 
 
 def _cut_short(job: JobRecord) -> Iterator[str]:
