@@ -21,6 +21,10 @@ from wattlab.sensors.target import Target
 from wattlab.store import layout
 
 GRACE_S = 10.0
+AROUND_SRUN = (
+    "Only the host that ran `srun` is measured, and its tasks count there as other processes. "
+    "To measure the job, put it first: srun wattlab run -o DIR -- COMMAND"
+)
 
 
 class Ended(NamedTuple):
@@ -99,6 +103,8 @@ def _record_job(job: Job, options: Options, quiet: bool, cancelled: Callable[[],
     with closing(Launch(quiet=quiet)) as launch:
         target = Target(launch.pid, job.env, count_root=False)
         recorder = Recorder(target, job.command, job.cwd, options)
+        if os.path.basename(job.command[0]) == "srun":
+            recorder.warnings.append(AROUND_SRUN)
         env = job.env | {layout.RECORD_VARIABLE: os.fspath(recorder.host_folder)}
         with closing(recorder.sampler):
             return _record(launch, recorder, job._replace(env=env), cancelled)

@@ -16,6 +16,7 @@ from wattlab.recording.relay import Relay
 def check_command(command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
     if isinstance(command, str) or not command:
         raise WattlabError("Give the command as a list of words, such as `python train.py`.")
+    command = [os.fspath(word) for word in command]
     if any("\0" in word for word in (*command, *env, *env.values())):
         raise WattlabError("A command and its environment cannot hold a NUL character. Remove it.")
     if not os.path.isdir(cwd):

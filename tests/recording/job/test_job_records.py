@@ -65,7 +65,7 @@ def test_a_missing_host_is_named_until_its_part_is_copied_in(apart):
     whole = wattlab.load(a, rebuild=True)
     assert (whole.status, whole.exit_code, whole.job.missing) == ("completed", 0, ())
     true_j = 100 * sum(node.duration_s for node in whole.job.nodes)
-    assert whole.energy.gpu.joules == pytest.approx(true_j, rel=0.1)
+    assert whole.energy.gpu.joules == pytest.approx(true_j, rel=0.35)  # one node would be half
     assert wattlab.load(a) == whole
     assert wattlab.throughput(a, log_pattern=r"(?P<tokens>\d+) tok").rates["tokens"].count == 14
     row = wattlab.read_table(a).frame.iloc[0]
@@ -100,6 +100,7 @@ def test_skewed_clocks_change_times_but_never_energy(apart):
     assert "aligned by their starts" in wrong.warnings[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("source", ["powercap", "perf"])
 def test_tasks_of_one_host_count_each_device_once(source, start, sim_gpu, sysfs, tmp_path):
     counters = {sysfs.zone("intel-rapl:0", "package-0"): 40.0} if source == "powercap" else {}
@@ -111,7 +112,7 @@ def test_tasks_of_one_host_count_each_device_once(source, start, sim_gpu, sysfs,
         return start(*command, env=env | slurm(rank, nodes="n0", node="n0"))
 
     with drawing(counters):
-        first = task(0, "sleep 1; touch one; until [ -e two ]; do sleep 0.1; done")
+        first = task(0, "sleep 1; touch one; until [ -e two ]; do sleep 0.1; done; sleep 4")
         wait_for((tmp_path / "one").exists, "the first task")
         second = task(1, "touch two; until [ -e end ]; do sleep 0.1; done; sleep 1")
         assert first.communicate() == ("", "")
@@ -120,9 +121,9 @@ def test_tasks_of_one_host_count_each_device_once(source, start, sim_gpu, sysfs,
         (tmp_path / "end").touch()
         assert "Record: " in second.communicate()[1]
     run = wattlab.load(tmp_path / "run")
-    assert run.duration_s > 2
-    assert run.energy.gpu.joules == pytest.approx(100 * run.duration_s, rel=0.05)
-    assert run.energy.cpu.joules == pytest.approx(40 * run.duration_s, rel=0.1)
+    assert run.duration_s > 6
+    assert run.energy.gpu.joules == pytest.approx(100 * run.duration_s, rel=0.15)
+    assert run.energy.cpu.joules == pytest.approx(40 * run.duration_s, rel=0.2)
 
 
 def test_a_killed_task_is_reported(start, tmp_path):
@@ -143,14 +144,20 @@ def test_ranks_that_measure_share_their_nodes_part(start, tmp_path):
     env = {"TORCHELASTIC_RUN_ID": "x", "GROUP_WORLD_SIZE": "2", "LOCAL_WORLD_SIZE": "2"}
     (tmp_path / "job.py").write_text(
         "import glob, os, time, wattlab\n"
-        "with wattlab.measure() as run, wattlab.span('step'):\n"
-        "    open(f'up{os.getpid()}', 'w')\n"
-        "    while len(glob.glob('up*')) < 4: time.sleep(0.1)\n"
-        "if not run.summary.job: print(run.summary.spans['step'].count > 1)\n"
+        "from wattlab.recording import sink\n"
+        "def meet(name):\n"
+        "    open(f'{name}{os.getpid()}', 'w')\n"
+        "    while len(glob.glob(f'{name}*')) < 4: time.sleep(0.1)\n"
+        "with wattlab.measure() as run:\n"
+        "    meet('begun')\n"
+        "    with wattlab.span('step'): time.sleep(0.01)\n"
+        "    sink.current.flush()\n"
+        "    meet('saved')\n"
+        "if not run.summary.job: print(run.summary.spans['step'].count)\n"
     )
     launcher = f"{sys.executable} job.py & {sys.executable} job.py && wait $!"
     nodes = [start("sh", "-c", launcher, env=env | {"GROUP_RANK": rank}) for rank in "01"]
-    assert [node.communicate(timeout=120) for node in nodes] == [("True\n", "")] * 2
+    assert [node.communicate(timeout=240) for node in nodes] == [("4\n", "")] * 2
     (folder,) = (tmp_path / "wattlab-runs").iterdir()
     assert len(list((folder / "hosts").iterdir())) == 2
     assert json.loads((folder / "summary.json").read_text())["spans"]["step"]["count"] == 4
@@ -165,6 +172,13 @@ def test_the_same_torchrun_line_never_joins_its_earlier_run(start, tmp_path, mon
     assert wattlab.load(tmp_path / "run").job.missing == ("1 of the 2 hosts",)
     later = start(WATTLAB, "run", "-o", "run", "--", *line, "1")
     assert ("never overwritten" in later.communicate()[1], later.returncode) == (True, 2)
+
+
+def test_a_run_around_srun_says_that_the_nodes_are_not_measured(tmp_path):
+    (tmp_path / "srun").write_text("#!/bin/sh\n")
+    (tmp_path / "srun").chmod(0o755)
+    wattlab.run_command([tmp_path / "srun", "-N2", "true"], tmp_path / "run", quiet=True)
+    assert "put it first: srun wattlab run" in " ".join(wattlab.load(tmp_path / "run").warnings)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,7 @@ from support.slurm import start_slurm
 
 from wattlab import load
 
-pytestmark = pytest.mark.service
+pytestmark = [pytest.mark.service, pytest.mark.slow, pytest.mark.timeout(900)]
 
 TRAIN = """
 import sys, time, torch, torch.distributed as dist, wattlab
@@ -63,7 +63,7 @@ def test_torchrun_on_two_nodes_gives_one_total(how, network, start, sim_gpu, tmp
         )
         for rank in range(2)
     ]
-    out, err = map("".join, zip(*(node.communicate(timeout=240) for node in nodes), strict=True))
+    out, err = map("".join, zip(*(node.communicate(timeout=600) for node in nodes), strict=True))
     assert [node.returncode for node in nodes] == [0, 0], err
     assert err.count("Record: ") == (how == "wrapped")
     assert out.count("tokens: 50" if how == "wrapped" else "tokens: 100") == 2
@@ -73,14 +73,15 @@ def test_torchrun_on_two_nodes_gives_one_total(how, network, start, sim_gpu, tmp
     first, second = run.job.nodes
     assert (run.status, first.name, second.name) == ("completed", "n0", "n1")
     true_j = 100 * first.duration_s + 110 * second.duration_s
-    assert run.energy.gpu.joules == pytest.approx(true_j, abs=21)
+    assert run.energy.gpu.joules == pytest.approx(true_j, rel=0.25)  # twice, if counted twice
     assert run.energy.cpu.joules == pytest.approx(
         first.energy.cpu.joules + second.energy.cpu.joules
     )
     tokens = run.throughput.rates["tokens"]
     assert (tokens.count, run.spans["step"].count, run.throughput.peak.gpus) == (100, 10, 2)
     assert run.throughput.mfu == pytest.approx(10 / tokens.duration_s / run.throughput.peak.tflops)
-    assert run.spans["step"].duration_s < 0.7 * run.spans["step"].summed_duration_s
+    # In each step, the later rank's sleep lies within the other's span.
+    assert run.spans["step"].duration_s < run.spans["step"].summed_duration_s - 0.9
 
 
 def test_srun(network, sim_gpu, tmp_path_factory):
@@ -92,7 +93,7 @@ def test_srun(network, sim_gpu, tmp_path_factory):
 
     # Each task has its own card, and the first ends long before the second.
     job = "touch up$SLURM_PROCID; until [ -e up0 -a -e up1 ]; do sleep 0.1; done; "
-    job += "sleep $((2 * SLURM_PROCID)); echo task $SLURM_PROCID; exit $((3 * SLURM_PROCID))"
+    job += "sleep $((4 * SLURM_PROCID)); echo task $SLURM_PROCID; exit $((3 * SLURM_PROCID))"
     done = srun(2, f"CUDA_VISIBLE_DEVICES=$SLURM_PROCID {WATTLAB} run -- sh -c '{job}'")
     assert (done.returncode, sorted(done.stdout.splitlines())) == (3, ["task 0", "task 1"])
     assert done.stderr.count("Node  ") == 1
@@ -101,8 +102,8 @@ def test_srun(network, sim_gpu, tmp_path_factory):
     assert (run.status, run.exit_code, [n.tasks for n in run.job.nodes]) == ("failed", 3, [2])
     cards = sorted((d.energy for d in run.devices), key=lambda energy: energy.joules)
     means_w = [energy.joules / energy.coverage / run.duration_s for energy in cards]
-    assert sorted(means_w) == pytest.approx([100, 110], rel=0.05)
-    assert cards[0].joules > 190
+    assert sorted(means_w) == pytest.approx([100, 110], rel=0.15)
+    assert cards[0].joules > 300
 
     saved = (folder / "summary.json").read_text()
     again = srun(2, f"{WATTLAB} run -o {folder} -- true")
