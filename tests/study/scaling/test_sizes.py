@@ -1,6 +1,7 @@
 import json
 import time
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
@@ -10,6 +11,7 @@ from wattlab.report.scaling import describe_scaling
 from wattlab.schema.diagnosis import Diagnosis
 from wattlab.schema.summary import DeviceSummary
 from wattlab.store.documents import write_document
+from wattlab.study.scaling.runs import read_runs
 from wattlab.study.scaling.verdict import verdict
 
 
@@ -139,3 +141,10 @@ def test_a_steps_figures_are_not_mixed_with_the_whole_runs(table):
 def test_tokens_without_a_time_do_not_hide_a_rate_of_samples(table):
     found = scaling(table("gpus,samples_per_s,tokens\n1,10,2048\n2,19,2048\n"))
     assert (found.unit, found.sizes[1].efficiency) == ("samples", pytest.approx(0.95))
+
+
+def test_a_job_on_several_nodes_has_the_size_of_all_its_gpus():
+    job = Path(__file__).parents[2] / "records/format-1/nodes"
+    assert [read_runs([job], sizes, None).trials[0].size for sizes in (None, [2])] == [2, 2]
+    with pytest.raises(WattlabError, match=r"recorded 2 GPUs, not 4.*every node in one folder"):
+        read_runs([job], [4], None)

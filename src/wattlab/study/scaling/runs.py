@@ -50,7 +50,8 @@ def read_runs(paths: Sequence[Path], sizes: Sequence[int] | None, span: str | No
         if size > gpus > 0:
             raise WattlabError(
                 f"{path} recorded {gpus} GPUs, not {size}, so its counts and energy are only a "
-                "part of the job's. Put the whole job's figures in a table."
+                "part of the job's. Record every node in one folder, as `srun wattlab run` does, "
+                "or put the whole job's figures in a table."
             )
         if size < gpus:
             warnings.append(f"The energy of {path} is that of {gpus} GPUs, idle ones included.")
