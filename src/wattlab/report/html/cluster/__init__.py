@@ -1,0 +1,1 @@
+"""The pages for a cluster and for scaling."""

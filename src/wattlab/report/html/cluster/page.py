@@ -1,0 +1,164 @@
+"""The page for a cluster's summary."""
+
+from collections.abc import Sequence
+
+import altair as alt
+
+from wattlab._version import __version__
+from wattlab.report import cluster as words
+from wattlab.report.hardware import describe_verdict
+from wattlab.report.html import theme
+from wattlab.report.html.cluster.heat_map import QUANTITIES, heat_map, heat_rows
+from wattlab.report.html.limits import bullets, short, table
+from wattlab.report.html.page import Amount, Block, Chart, Folded, Headline, Page, Section, amount
+from wattlab.report.text import labelled, seconds
+from wattlab.schema.cluster import Allocation, ClusterSummary, GroupUsage
+
+_COMMAND = "wattlab cluster --all"
+_MAX_SUSPECTS = 32
+_HOW = {
+    "counter": "the difference of each board's energy counter",
+    "integrated": "power integrated over its timestamps, or a counter where one was usable",
+}
+
+
+def cluster_page(summary: ClusterSummary, title: str) -> Page:
+    window, notes = summary.window, list(words.cluster_notes(summary))
+    when = [window.duration_s and seconds(window.duration_s), window.start]
+    return Page(
+        kind="Cluster",
+        title=short(title, 200),
+        subtitle=" from ".join(part for part in when if part),
+        conclusion=_conclusion(summary),
+        headlines=_headlines(summary),
+        sections=[
+            Section("GPUs over time", _over_time(summary)),
+            Section("Allocation", _allocation(summary.allocation)),
+            Section("Stragglers and idle GPUs", _suspects(summary)),
+            Section("Jobs", _groups("job", sorted(summary.jobs, key=lambda j: -(j.energy_j or 0)))),
+            Section("Nodes", _groups("node", summary.nodes)),
+            Section("Notes", bullets(notes, _COMMAND)),
+        ],
+        methods=_methods(summary),
+    )
+
+
+def _conclusion(summary: ClusterSummary) -> list[str]:
+    if not summary.gpus:
+        return [f"Allocated: {words.describe_allocation(summary.allocation)}."]
+    lead = f"{words.count_of(summary.gpus, 'GPU')} on {words.count_of(len(summary.nodes), 'node')}"
+    lead += (
+        " had no energy figure" if summary.energy_j is None else f" used {labelled(summary.energy)}"
+    )
+    if summary.util_percent is not None:
+        lead += f", at a mean utilisation of {summary.util_percent:.0f}%"
+    idle = len({gpu.device for gpu in summary.idle})
+    slow = len({gpu.device for gpu in summary.stragglers})
+    more = [f"Allocated but idle: {words.count_of(idle, 'GPU')}."] if idle else []
+    more += [f"Lagging behind their peers: {words.count_of(slow, 'GPU')}."] if slow else []
+    if found := summary.diagnosis:
+        more.append(f"Diagnosis of the working GPUs: {describe_verdict(found)}. {found.next_step}")
+    return [f"{lead}.", *([short(" ".join(more))] if more else [])]
+
+
+def _headlines(summary: ClusterSummary) -> list[Headline]:
+    energy, rate, figures = summary.energy, summary.allocation.rate, []
+    if summary.gpus:
+        util, _, _, power, _ = words.usage_cells(summary)
+        note = "" if energy.joules is None else f"{energy.joules / 3.6e6:,.4g} kWh"
+        if energy.coverage is not None and energy.coverage < 0.995:
+            note += f", covering {energy.coverage:.0%} of the time"
+        figures = [
+            Headline("GPU energy", amount(energy), note or energy.reason or ""),
+            Headline("Mean power", Amount(power), "all boards"),
+            Headline("Mean utilisation", Amount(util)),
+        ]
+    allocated = Amount("–", "unavailable") if rate is None else Amount(f"{rate:.1%}")
+    return [*figures, Headline("Allocated", allocated)]
+
+
+def _over_time(summary: ClusterSummary) -> list[Block]:
+    rows, what = heat_rows(summary.devices, words.device_names(summary))
+    charts = [
+        Chart(title, chart, f"{what} White means that there was no reading.")
+        for quantity, title in QUANTITIES.items()
+        if (chart := heat_map(rows, summary.window, quantity)) is not None
+    ]
+    return [*charts[:1], *(Folded(chart.name, [chart]) for chart in charts[1:])]
+
+
+def _allocation(allocation: Allocation) -> list[Block]:
+    text = f"Allocated: {words.describe_allocation(allocation)}."
+    if allocation.allocated is None or not allocation.total:
+        return [text]
+    out = allocation.out_of_service or 0
+    counts = {
+        "allocated": allocation.allocated,
+        "free": allocation.total - allocation.allocated - out,
+    }
+    counts |= {"out of service": out} if out else {}
+    rows = [
+        {"state": k, "gpus": round(v, 1), "place": n} for n, (k, v) in enumerate(counts.items())
+    ]
+    colours = alt.Scale(domain=list(counts), range=[theme.BLUE, "#d5dae0", theme.ORANGE])
+    chart = alt.Chart(theme.data(rows), width=theme.WIDTH, height=30).mark_bar()
+    chart = chart.encode(
+        x=alt.X("gpus:Q", title="GPUs", scale=alt.Scale(domain=[0, allocation.total], nice=False)),
+        color=alt.Color("state:N", scale=colours, title=None),
+        order="place:Q",
+        tooltip=["state:N", "gpus:Q"],
+    )
+    return [text, Chart("allocation", chart)]
+
+
+def _suspects(summary: ClusterSummary) -> list[Block]:
+    names = words.device_names(summary)
+    idle = sorted(summary.idle, key=lambda gpu: -(gpu.hours or 0))
+    ids = dict.fromkeys([*(s.device for s in summary.stragglers), *(i.device for i in idle)])
+    if not ids:
+        return ["None was found."] if summary.gpus else []
+    devices = {device.id: device for device in summary.devices}
+    rows = [(names[id_], [devices[id_]]) for id_ in ids if id_ in devices][:_MAX_SUSPECTS]
+    chart = heat_map(rows, summary.window, "util_percent")
+    caption = f"A row is a GPU: {len(rows)} of the {len(ids):,} found, stragglers first."
+    wasted: list[list[str | Amount]] = [
+        [names.get(i.device, i.device), i.job, words.hours_cell(i.hours), amount(i.energy)]
+        for i in idle
+    ]
+    return [
+        *([] if chart is None else [Chart("stragglers and idle GPUs", chart, caption)]),
+        *table(("straggler", "among", "figure"), words.straggler_rows(summary), _COMMAND, 32),
+        *table(("allocated but idle", "job", "hours", "energy"), wasted, _COMMAND, 32),
+    ]
+
+
+def _groups(noun: str, groups: Sequence[GroupUsage]) -> list[Block]:
+    header = (noun, "GPUs", "GPU-hours", "util", "tensor", "memory", "power", "energy", "verdict")
+    rows: list[list[str | Amount]] = [
+        [
+            *(g.name, str(g.gpus), words.hours_cell(g.gpu_hours), *words.usage_cells(g)[:-1]),
+            *(amount(g.energy), words.verdict_cell(g.diagnosis)),
+        ]
+        for g in groups
+    ]
+    blocks = table(header, rows, _COMMAND, 256)
+    return blocks if len(rows) <= 16 else [Folded(words.count_of(len(rows), noun), blocks)]
+
+
+def _methods(summary: ClusterSummary) -> str:
+    allocation = f"The allocation rate was {words.describe_allocation(summary.allocation)}."
+    if not summary.gpus:
+        return allocation
+    energy = summary.energy
+    if energy.joules is None:
+        how = f"Energy could not be worked out: {energy.reason}."
+    else:
+        cover = "" if energy.coverage is None else f", covering {energy.coverage:.0%} of the time"
+        how = f"Energy is {_HOW.get(energy.method, energy.method)}{cover}; it is the GPUs' alone."
+    return (
+        f"Readings of {words.count_of(summary.gpus, 'GPU')} were summarised with wattlab "
+        f"{__version__}. Each board counts once, and means are weighted by time. {how} "
+        f"{allocation} A GPU counts as allocated but idle when its mean utilisation during a job "
+        "is under 5%, and as a straggler when it lies below the median of its peers by 20% and 10 "
+        "points of utilisation or tensor activity, or by 15% of SM clock."
+    )

@@ -1,0 +1,1 @@
+"""The page for a study, or for any table of runs."""

@@ -1,0 +1,100 @@
+"""Everything that the page shows, worked out once."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import pandas as pd
+
+from wattlab.analysis.analyze import analyze, flagged_runs, invalid_runs
+from wattlab.analysis.audit.base import SUMMED
+from wattlab.analysis.audit.result import Audit, audit
+from wattlab.analysis.causal.discover import causal
+from wattlab.analysis.causal.results import CausalGraph
+from wattlab.analysis.effects import usable_runs
+from wattlab.analysis.outcome import ENERGY
+from wattlab.analysis.phrases import fit_name
+from wattlab.analysis.question import Question
+from wattlab.analysis.repairs import correct_gpu
+from wattlab.analysis.results import Effects, ModelEffects
+from wattlab.analysis.selection import strata
+from wattlab.errors import WattlabError
+from wattlab.schema.table import METRIC_PREFIX, ModelInfo, RunTable
+
+# Fits beyond these have a line in a table, but no charts.
+MAX_FITS = 24
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """One model's runs whose energy was obtained in one way."""
+
+    name: str
+    model: ModelInfo
+    effects: ModelEffects
+    rows: pd.DataFrame
+
+    @property
+    def method(self) -> str | None:
+        return self.effects.basis.method if self.effects.basis else None
+
+    @property
+    def noun(self) -> str:
+        estimated = self.effects.basis and self.effects.basis.estimated
+        return "estimated energy" if estimated else "energy"
+
+    @property
+    def look(self) -> str:
+        """The method for `theme.by_method`, to which another tool's figure is a plain one."""
+        return self.method if self.method in ("estimated", "apportioned") else "counter"
+
+
+@dataclass(frozen=True, eq=False)
+class Analysed:
+    effects: Effects
+    audit: Audit
+    fits: list[Fit]
+    """Those with the most runs first."""
+    flagged: set[str]
+    """By `run_id`."""
+    exclude_flagged: bool
+    graph: CausalGraph | str
+    """Or the reason why there is none."""
+
+    @property
+    def charted(self) -> list[Fit]:
+        return self.fits[:MAX_FITS]
+
+    def doubted(self, metric: str) -> set[str]:
+        return self.flagged | invalid_runs(self.audit.findings, [METRIC_PREFIX + metric])
+
+
+def analyse(table: RunTable, exclude_flagged: bool, correct_gpu_energy: bool) -> Analysed:
+    checked = audit(table)
+    effects = analyze(table, exclude_flagged=exclude_flagged, correct_gpu_energy=correct_gpu_energy)
+    question = Question(ENERGY, "model", "cr2", None)
+    flagged = flagged_runs(table, checked.findings, question)
+    used = table
+    if correct_gpu_energy:
+        summed = {run for f in checked.findings if f.kind == SUMMED for run in f.run_ids}
+        used, _ = correct_gpu(table, summed)
+    usable, _ = usable_runs(used, question, flagged if exclude_flagged else ())
+    groups = [(model, part) for model, rows in usable for _, part in strata(rows, apart=())]
+    counts, seen, fits = Counter(map(fit_name, effects.models)), Counter[str](), []
+    for (model, rows), fit in zip(groups, effects.models, strict=True):
+        name = fit_name(fit)
+        seen[name] += 1
+        if counts[name] > 1:
+            name += f" (energy {seen[name]}: {fit.basis and fit.basis.method})"
+        fits.append(Fit(name, model, fit, rows))
+    fits.sort(key=lambda fit: -fit.effects.n)
+    graph = _graph(table, len(fits), exclude_flagged, correct_gpu_energy)
+    return Analysed(effects, checked, fits, flagged, exclude_flagged, graph)
+
+
+def _graph(table: RunTable, fits: int, exclude: bool, correct: bool) -> CausalGraph | str:
+    if fits > MAX_FITS:
+        return f"The report draws graphs for up to {MAX_FITS} models, and there are {fits:,}."
+    try:
+        return causal(table, exclude_flagged=exclude, correct_gpu_energy=correct)
+    except WattlabError as error:
+        return str(error)

@@ -1,0 +1,134 @@
+"""The runs as points: energy against each parameter, and against quality."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import altair as alt
+import numpy as np
+import pandas as pd
+
+from wattlab.analysis.design_matrix import recorded
+from wattlab.analysis.outcome import ENERGY
+from wattlab.analysis.selection import numbers
+from wattlab.report.html import theme
+from wattlab.report.html.limits import short
+from wattlab.report.html.page import Block, Chart
+from wattlab.report.html.study.analysed import Fit
+from wattlab.report.text import joules
+from wattlab.schema.fields import value_text
+from wattlab.schema.table import ParameterInfo
+
+_MAX_PARAMETERS = 12
+_MAX_LEVELS = 16
+_COLOURS = {"solo": theme.BLUE, "parallel": theme.ORANGE, "flagged": theme.BLACK}
+_SHAPES = {"solo": "circle", "parallel": "triangle-up", "flagged": "cross"}
+RUN_TIP = [alt.Tooltip("run:N"), alt.Tooltip("mode:N"), alt.Tooltip("energy:N")]
+
+
+def thinned(rows: pd.DataFrame, most: int) -> tuple[pd.DataFrame, str]:
+    """At most that many rows, and a sentence if some had to go."""
+    if len(rows) <= most:
+        return rows, ""
+    order = np.argsort(numbers(rows[ENERGY.column]), kind="stable")
+    kept = order[np.linspace(0, len(rows) - 1, most).round().astype(int)]
+    return rows.iloc[np.sort(kept)], (
+        f" Drawn are {most:,} of {len(rows):,} runs, spread evenly from the cheapest to the "
+        "costliest; the figures use them all."
+    )
+
+
+def run_points(fit: Fit, rows: pd.DataFrame, flagged: Collection[str]) -> list[dict[str, Any]]:
+    cells = (rows[name].tolist() for name in ("experiment_id", "run_id", "mode", ENERGY.column))
+    return [
+        {"run": short(str(name), 80), "mode": mode, "j": float(f"{energy_j:.6g}")}
+        | {"energy": f"{joules(energy_j)} ({fit.method})", "obtained": theme.obtained(fit.look)}
+        | {"kind": "flagged" if run_id in flagged else mode}
+        for name, run_id, mode, energy_j in zip(*cells, strict=True)
+    ]
+
+
+def run_marks(fit: Fit, points: Sequence[dict[str, Any]]) -> alt.Chart:
+    """Solo, parallel and flagged runs differ in both colour and shape."""
+    kinds = [kind for kind in _COLOURS if any(point["kind"] == kind for point in points)]
+    colours = alt.Scale(domain=kinds, range=[_COLOURS[kind] for kind in kinds])
+    shapes = alt.Scale(domain=kinds, range=[_SHAPES[kind] for kind in kinds])
+    size = 70 if len(points) < 40 else 36 if len(points) < 300 else 16
+    marks: alt.Chart = (
+        alt.Chart()
+        .mark_point(size=size, strokeWidth=1.3, opacity=0.75)
+        .encode(
+            stroke=alt.Stroke("kind:N", scale=colours, title=None),
+            fill=alt.Fill("kind:N", scale=colours, title=None),
+            shape=alt.Shape("kind:N", scale=shapes, title=None),
+            tooltip=RUN_TIP,
+            **theme.by_method([fit.look]),
+        )
+    )
+    return marks
+
+
+def energy_axis(fit: Fit, points: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """Keywords for `alt.X` or `alt.Y` of the field `j`."""
+    energies = [point["j"] for point in points]
+    logged = max(energies) > 10 * min(energies)
+    title = f"{fit.noun.capitalize()} (J{', log scale' if logged else ''})"
+    return _number_axis(energies, logged, "~s") | {"title": title}
+
+
+def _number_axis(values: Sequence[float], logged: bool, form: str) -> dict[str, Any]:
+    scale = alt.Scale(type="log" if logged else "linear", zero=False, nice=False, padding=10)
+    axis = alt.Axis(format=form, tickCount=5, labelOverlap="greedy", labelSeparation=6)
+    if logged:
+        least, most = min(values), max(values)
+        powers = range(int(np.floor(np.log10(least))), int(np.log10(most)) + 1)
+        steps = (1,) if most > 300 * least else (1, 2, 5)
+        ticks = [float(f"{step}e{power}") for power in powers for step in steps]
+        axis.values = [tick for tick in ticks if least / 1.1 <= tick <= most * 1.1]
+        axis.labelExpr = f"format(datum.value, '{form}')"
+    return {"scale": scale, "axis": axis}
+
+
+def parameter_blocks(fit: Fit, flagged: Collection[str], most: int) -> list[Block]:
+    varied = [p for p in recorded(fit.model, fit.rows) if fit.rows[p.column].nunique() > 1]
+    if not varied:
+        return ["No parameter varied in these runs."]
+    rows, cut = thinned(fit.rows, most)
+    if len(varied) > _MAX_PARAMETERS:
+        cut += f" These are the first {_MAX_PARAMETERS} of {len(varied):,} parameters."
+    points, panels = run_points(fit, rows, flagged), []
+    shown = varied[:_MAX_PARAMETERS]
+    across = 2 if len(shown) in (2, 4) else min(3, len(shown))
+    for number, parameter in enumerate(shown):
+        values, x = _parameter_axis(f"p{number}", parameter, rows[parameter.column])
+        for point, value in zip(points, values, strict=True):
+            point[f"p{number}"] = value
+        y = energy_axis(fit, points) | ({"title": None} if number % across else {})
+        tip = [*RUN_TIP, alt.Tooltip(f"p{number}:N", title="value")]
+        panel = run_marks(fit, points).encode(x=x, y=alt.Y("j:Q", **y), tooltip=tip)
+        panels.append(panel.properties(width=min(880 // across - 62, 520), height=190))
+    chart = alt.concat(*panels, columns=across, data=theme.data(points))
+    caption = "A point is a run; the other parameters vary too."
+    if (rows["mode"] == "parallel").any() and fit.effects.basis:
+        shared = fit.effects.basis.scope != "job"
+        caption += " In parallel, energy includes the background job's." * shared
+    return [Chart(f"parameters {fit.name}", chart, caption + cut)]
+
+
+def _parameter_axis(
+    field: str, parameter: ParameterInfo, column: pd.Series
+) -> tuple[list[Any], alt.X]:
+    values, title = numbers(column), short(parameter.name, 40)
+    if parameter.type in ("int", "float") and np.isfinite(values).all():
+        logged = parameter.scale == "log" and 0 < 5 * values.min() < values.max()
+        look = _number_axis(values.tolist(), bool(logged), "~g")
+        title += " (log scale)" if logged else ""
+        return [float(f"{v:.6g}") for v in values], alt.X(f"{field}:Q", title=title, **look)
+    # The space keeps a value such as `constructor` from being a key of every JavaScript object.
+    texts = pd.Series([f" {short(value_text(value), 40)}" for value in column.tolist()])
+    common = texts.value_counts().index[:_MAX_LEVELS]
+    order = sorted(
+        common, key=float if np.isfinite(values).all() and parameter.type != "bool" else str
+    )
+    texts = texts.where(texts.isin(common), "(others)")
+    axis = alt.Axis(labelAngle=0 if sum(map(len, order)) < 30 else -40, labelLimit=110)
+    return texts.tolist(), alt.X(f"{field}:N", title=title, axis=axis, sort=order)

@@ -1,0 +1,38 @@
+"""Parallel runs against the solo runs of the same configurations."""
+
+from collections.abc import Sequence
+
+from wattlab.analysis.parallel import ParallelSummary, Ratio
+from wattlab.report.html.limits import table
+from wattlab.report.html.page import Amount, Block, Section
+from wattlab.report.html.study.analysed import Analysed
+from wattlab.report.parallel import parallel_lines
+
+_HEADER = ("model", "beside", "time", "machine energy", "foreground's share", "marginal energy")
+
+
+def sharing_section(summaries: Sequence[ParallelSummary], found: Analysed) -> Section:
+    hosts = len({summary.host for summary in summaries}) > 1
+    rows: list[list[str | Amount]] = [
+        [
+            s.model + (f" on {s.host}" if hosts else ""),
+            s.background,
+            *map(_ratio, (s.slowdown, s.machine_energy, s.foreground_energy, s.marginal_energy)),
+        ]
+        for s in summaries
+        if s.runs
+    ]
+    blocks = list[Block]()
+    if rows:
+        text = "Each figure is parallel ÷ solo. Machine energy includes the background job."
+        if found.exclude_flagged and found.flagged:
+            text += " These pairs include the flagged runs."
+        blocks = [text, *table(_HEADER, rows, "wattlab show"), parallel_lines(summaries)[-1]]
+    return Section("Beside another job", blocks)
+
+
+def _ratio(ratio: Ratio | None) -> Amount:
+    if ratio is None:
+        return Amount("–", "unavailable")
+    interval = "" if ratio.low is None else f" [{ratio.low:.2f}, {ratio.high:.2f}]"
+    return Amount(f"×{ratio.estimate:.2f}{interval}", ratio.method)
