@@ -191,3 +191,20 @@ def test_a_block_that_outlives_the_recording_it_joined_says_so(tmp_path):
     with wattlab.measure(tmp_path / "run"):
         late = wattlab.measure().start()
     assert any("before this block did" in warning for warning in late.stop().warnings)
+
+
+def test_a_signal_that_another_thread_takes_still_stops_the_run(script):
+    """As can happen to any signal that wakes a suspended process."""
+    done = script("""
+        import os, signal, threading
+
+        def take_signal():
+            while not os.path.exists("up"):
+                time.sleep(0.05)
+            time.sleep(0.5)
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+
+        threading.Thread(target=take_signal).start()
+        print(wattlab.run_command(["sh", "-c", "touch up; sleep 60"], "run", quiet=True).status)
+    """)
+    assert done.stdout == "interrupted\n"

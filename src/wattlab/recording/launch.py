@@ -12,6 +12,9 @@ from wattlab.recording.helper import start_helper
 from wattlab.recording.keeper import Job, Outcome
 from wattlab.recording.relay import Relay
 
+# A signal that another thread took is handled only once the main thread runs again.
+WAKE_S = 0.25
+
 
 def check_command(command: Sequence[str], cwd: str, env: Mapping[str, str]) -> None:
     if isinstance(command, str) or not command:
@@ -68,6 +71,8 @@ class Launch:
 
     def wait(self) -> Outcome:
         try:
+            while not self.has_ended(WAKE_S):
+                pass
             outcome: Outcome = self._connection.recv()
         except (EOFError, OSError):  # the keeper was killed
             return Outcome(None, "interrupted")
