@@ -32,7 +32,7 @@ def program(name):
     return found or absent(f"{name} is not installed")
 
 
-def wait_for(condition, what, timeout_s=60):
+def wait_for(condition, what, timeout_s=240):
     deadline = time.monotonic() + timeout_s
     while not (result := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"

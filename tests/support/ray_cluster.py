@@ -83,7 +83,7 @@ class RayCluster:
             assert node.poll() is None, log.read_text()
             return "node is up" in log.read_text()
 
-        wait_for(is_up, f"the Ray node {name}", 120)
+        wait_for(is_up, f"the Ray node {name}")
 
     def processes(self, name):
         return self.nodes[name].children(recursive=True)

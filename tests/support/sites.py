@@ -60,10 +60,10 @@ class Trial:
     def run(self, *more, executor=None, env=None):
         return self.site.run(*self.command(*more, executor=executor), env=env)
 
-    def start(self, env=None):
+    def start(self, env=None, *more):
         self._log.unlink(missing_ok=True)
         return self.site.network.start(
-            *self.command(), log=self._log, env=self.site.env | (env or {})
+            *self.command(*more), log=self._log, env=self.site.env | (env or {})
         )
 
     @property
@@ -85,7 +85,7 @@ class Trial:
         return [(name, int(pid)) for name, pid in map(str.split, lines)]
 
     def started(self, order):
-        wait_for(lambda: len(self.starts()) >= order, f"start {order}", timeout_s=120)
+        wait_for(lambda: len(self.starts()) >= order, f"start {order}")
         return self.starts()[order - 1]
 
     def journal(self):

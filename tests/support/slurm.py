@@ -25,6 +25,8 @@ SelectTypeParameters=CR_CPU
 SchedulerParameters=batch_sched_delay=0,sched_interval=1
 SlurmdParameters=config_overrides
 ReturnToService=2
+MessageTimeout=60
+BatchStartTimeout=120
 GresTypes=gpu
 NodeName={host} NodeAddr=127.0.0.1 CPUs=8 RealMemory=4000 Gres=gpu:a100:{gpus}
 PartitionName=main Nodes=ALL Default=YES State=UP

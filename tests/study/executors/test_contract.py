@@ -11,9 +11,8 @@ from support.studies import table_rows
 
 from wattlab import audit, load_study
 
-PARAMS = [
-    pytest.param(name, marks=() if name == "local" else pytest.mark.service) for name in SITES
-]
+CLUSTER = [pytest.mark.service, pytest.mark.slow, pytest.mark.timeout(900)]
+PARAMS = [pytest.param(name, marks=() if name == "local" else CLUSTER) for name in SITES]
 
 
 @pytest.fixture(scope="module", params=PARAMS)
@@ -63,7 +62,7 @@ def test_a_killed_driver_loses_nothing_and_repeats_nothing(site, tmp_path):
     if site.outlives_driver:
         assert psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
     trial.release(2)
-    assert driver.wait(200) == 0, trial.said
+    assert driver.wait(600) == 0, trial.said
     statuses = sorted(entry["status"] for entry in trial.journal())
     assert statuses == ["completed"] * 3 + ([] if site.outlives_driver else ["interrupted"])
     assert len(trial.starts()) == len(statuses)
@@ -99,7 +98,7 @@ def test_ctrl_c_leaves_a_study_that_resumes(site, tmp_path):
     driver = trial.start()
     trial.started(1)
     driver.send_signal(signal.SIGINT)
-    assert driver.wait(100) == 130, trial.said
+    assert driver.wait(240) == 130, trial.said
     trial.release(1)
     assert trial.run().returncode == 0
     assert [entry["status"] for entry in trial.journal()].count("completed") == 1

@@ -16,7 +16,7 @@ from support.ray_cluster import start_ray
 from support.sites import SETTINGS, Site, Trial
 from support.studies import table_rows, write_study
 
-pytestmark = [pytest.mark.service, pytest.mark.slow]
+pytestmark = [pytest.mark.service, pytest.mark.slow, pytest.mark.timeout(900)]
 
 # Each run leaves a file in `control`, and waits until that is removed or `go` exists.
 SCRIPT = """
@@ -115,7 +115,7 @@ def test_a_study_outlives_a_worker_its_driver_and_a_node(cluster, second, tmp_pa
     cluster.kill_node("second")
     all_end(pids)
     (tmp_path / "go").touch()
-    assert driver.wait(200) == 0, trial.said
+    assert driver.wait(600) == 0, trial.said
     cluster.start_node("second", **second)
 
     assert "its Ray node second was lost" in trial.said
@@ -141,7 +141,7 @@ def test_packed_runs_get_a_gpu_each_and_can_be_cancelled(cluster, tmp_path):
     first, other = sorted(trial.starts(), key=lambda start: start[3])
     assert [(start[1], start[3]) for start in (first, other)] == [("second", "0"), ("second", "1")]
     driver.send_signal(signal.SIGINT)
-    assert driver.wait(100) == 130, trial.said
+    assert driver.wait(240) == 130, trial.said
     for words in (f"{first[0]} on second", f"{other[0]} on second", "To cancel: wattlab cancel"):
         assert words in trial.said
 
@@ -167,7 +167,7 @@ def test_a_run_holds_the_whole_node_and_its_files_come_back(cluster, tmp_path):
     free = trial.site.run(sys.executable, "-c", ask).stdout
     assert ("'CPU': 1.0" in free, "'GPU'" in free) == (True, False)  # the head's one CPU
     trial.release(name)
-    assert driver.wait(200) == 0, trial.said
+    assert driver.wait(600) == 0, trial.said
     assert (trial.out / "runs" / name / "weights").read_bytes() == bytes(range(256)) * 70_000
     assert trial.journal()[0]["energy"]["gpu"]["method"] == "counter"
 

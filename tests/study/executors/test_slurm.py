@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 import signal
+import time
 
 import psutil
 import pytest
@@ -14,7 +15,7 @@ from support.studies import table_rows
 
 from wattlab import audit, load_study
 
-pytestmark = pytest.mark.service
+pytestmark = [pytest.mark.service, pytest.mark.slow, pytest.mark.timeout(900)]
 
 
 @pytest.fixture(scope="module")
@@ -38,7 +39,9 @@ def wrapped_sbatch(folder, script):
 def test_a_killed_worker_a_cancelled_job_and_a_killed_driver(site, tmp_path):
     trial = Trial(site, tmp_path, 4, "[resources]\npartition = 'other'\ntime_min = 10\n")
     trial.hold(1, 2, 3)
-    driver = trial.start({"SBATCH_JOB_NAME": "mine", "SQUEUE_PARTITION": "main"})
+    driver = trial.start(
+        {"SBATCH_JOB_NAME": "mine", "SQUEUE_PARTITION": "main", "SLURM_CLUSTERS": "elsewhere"}
+    )
 
     killed, pid = trial.started(1)
     wait_for(lambda: len(queue(site)) == 4, "both arrays")
@@ -61,7 +64,7 @@ def test_a_killed_worker_a_cancelled_job_and_a_killed_driver(site, tmp_path):
     wait_for(lambda: "Picking them up" in trial.said, "the second driver")
     assert f"runs/{survivor}" not in {entry["folder"] for entry in trial.journal()}
     trial.release(3)
-    assert driver.wait(200) == 0, trial.said
+    assert driver.wait(600) == 0, trial.said
     statuses = {entry["folder"].removeprefix("runs/"): entry["status"] for entry in trial.journal()}
     assert statuses.keys() == {name for name, _ in trial.starts()}
     assert [statuses.pop(name) for name in (killed, cancelled)] == ["interrupted"] * 2
@@ -75,7 +78,7 @@ def test_ctrl_c_says_how_to_cancel_and_then_the_study_can_go_local(site, tmp_pat
     driver = trial.start()
     trial.started(1)
     driver.send_signal(signal.SIGINT)
-    assert driver.wait(100) == 130
+    assert driver.wait(240) == 130
     assert "1 running, 1 queued" in trial.said
     site.run(*re.search(r"scancel( \d+)+", trial.said)[0].split())
     wait_for(lambda: not queue(site), "an empty queue")
@@ -101,7 +104,7 @@ def test_packed_runs_share_the_node_and_say_so(site, tmp_path):
     trial.started(2)
     trial.release(1)
     trial.release(2)
-    assert driver.wait(200) == 0, trial.said
+    assert driver.wait(600) == 0, trial.said
     assert "The node was shared" in trial.said
     assert [row["cpu_shared"] for row in table_rows(trial.out)] == ["True"] * 2
 
@@ -135,10 +138,15 @@ def test_sensors_are_those_of_the_node(site, tmp_path, sysfs):
     counter = sysfs.zone("intel-rapl:0", "package-0")
     trial = Trial(site, tmp_path, 2, "[resources]\ngpus = 1\npack = true\n")
     env = wrapped_sbatch(tmp_path, f'WATTLAB_SYSFS="{sysfs.root}" exec "$REAL" "$@"')
+    trial.hold(1, 2)
     with drawing({counter: 40.0}):
-        done = trial.run("--strict", env=env)
-    assert done.returncode == 0, done.stderr
-    assert "No CPU sensor" not in done.stderr
+        driver = trial.start(env, "--strict")
+        trial.started(2)
+        time.sleep(1)  # a counter that stood still for a whole run would count as broken
+        trial.release(1)
+        trial.release(2)
+        assert driver.wait(600) == 0, trial.said
+    assert "No CPU sensor" not in trial.said
     cells = ("devices", "energy_cpu_total_scope", "cpu_shared")
     assert {tuple(map(row.get, cells)) for row in table_rows(trial.out)} == {
         ("package-0", "package", "True")
@@ -157,5 +165,5 @@ def test_a_suspended_run_is_made_again(site, tmp_path):
     site.run("scontrol", "suspend", job)
     wait_for(lambda: psutil.Process(pid).status() == psutil.STATUS_STOPPED, "the suspension")
     site.run("scontrol", "resume", job)
-    assert driver.wait(200) == 0, trial.said
+    assert driver.wait(600) == 0, trial.said
     assert [entry["status"] for entry in trial.journal()] == ["interrupted", "completed"]

@@ -66,7 +66,9 @@ def describe_queue(queue: Queue) -> str:
 
 def _ask(*command: str) -> str:
     # A user's default filters would hide jobs, which would then pass for lost.
-    env = {k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))}
+    # So would a default cluster, which `sbatch` is not given.
+    filters = ("SQUEUE_", "SCANCEL_", "SLURM_CLUSTERS")
+    env = {k: v for k, v in os.environ.items() if not k.startswith(filters)}
     try:
         done = subprocess.run(
             command,
