@@ -49,6 +49,7 @@ def test_pairs_warmups_and_retries_give_the_same_folder(site, tmp_path):
     assert audit(load_study(trial.out).table).usable == 2
 
 
+@pytest.mark.slow
 def test_a_killed_driver_loses_nothing_and_repeats_nothing(site, tmp_path):
     trial = Trial(site, tmp_path, 3)
     trial.hold(2)
