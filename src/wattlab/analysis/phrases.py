@@ -39,7 +39,7 @@ def amount(effect: Term | Interval, step: float, transform: Transform, noun: str
     # Enough digits to show the interval's width, and on which side of 0 each end lies.
     detail = min((high - low) / 4, abs(low), abs(high))
     digits = 0 if detail >= 1 else 1 if detail >= 0.1 else 2
-    return f"{estimate:+.{digits}f}%{noun} [{low:.{digits}f}, {high:.{digits}f}]"
+    return f"{estimate:+z.{digits}f}%{noun} [{low:.{digits}f}, {high:.{digits}f}]"
 
 
 def percent(log_change: float) -> float:

@@ -60,6 +60,17 @@ def load_sources(
     """The run table, from the values of the options above, in their order."""
     from wattlab.formats.sources import read_sources
 
+    return read_sources(
+        sources,
+        config,
+        columns=column_names(columns),
+        encoding=encoding,
+        decimal=decimal,
+        dates=dates,
+    )
+
+
+def column_names(columns: list[str] | None) -> dict[str, str]:
     names: dict[str, str] = {}
     for pair in columns or ():
         ours, _, theirs = (part.strip() for part in pair.partition("="))
@@ -69,6 +80,4 @@ def load_sources(
                 "as in duration_seconds=Time."
             )
         names[ours] = theirs
-    return read_sources(
-        sources, config, columns=names, encoding=encoding, decimal=decimal, dates=dates
-    )
+    return names

@@ -43,7 +43,7 @@ def heat_map(rows: Sequence[Row], window: Window, quantity: str) -> alt.Chart | 
     if not any(row["value"] for row in values):
         return None
     title, step = _time_axis(window)
-    labels = [row["row"] for row in values]
+    labels = [str(row["row"]) for row in values]
     axis = alt.Axis(
         values=labels[:: math.ceil(len(labels) / 32)],
         labelExpr="slice(datum.value, indexof(datum.value, '|') + 1)",
@@ -63,7 +63,7 @@ def heat_map(rows: Sequence[Row], window: Window, quantity: str) -> alt.Chart | 
             x2="end:Q",
             y=alt.Y("row:N", scale=alt.Scale(domain=labels), axis=axis, title=None),
             fill=alt.Fill("value:Q", scale=scale, title=QUANTITIES[quantity]),
-            stroke=alt.Stroke("value:Q", scale=scale, legend=None),
+            stroke=alt.Stroke("value:Q", scale=scale, title=QUANTITIES[quantity]),
             tooltip=["name:N", "value:Q"],
         )
         .properties(width=theme.WIDTH, height=min(22 * len(rows), 512))

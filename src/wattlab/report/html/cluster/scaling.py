@@ -64,7 +64,7 @@ def _sizes(result: Scaling) -> list[Block]:
     ]
 
 
-def _chart(result: Scaling) -> alt.LayerChart:
+def _chart(result: Scaling) -> alt.LayerChart | alt.FacetChart:
     sizes = result.sizes[:MAX_ROWS]
     rows = [
         {"size": size.size, "efficiency": size.efficiency, "low": low, "high": high}

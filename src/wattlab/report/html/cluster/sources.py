@@ -15,6 +15,8 @@ from wattlab.schema.scaling import SCALING_FORMAT, Scaling
 from wattlab.store.documents import read_document
 from wattlab.study.scaling.study import scaling
 
+# A table in JSON Lines can have `gpus` too, but no figure with its method.
+_ENERGY = re.compile(rb'"energy":\s*\{')
 _SAVED_SCALING = re.compile(rb'\{\s*"format":\s*\d+,\s*"kind":[^,]*,\s*"unit"')
 
 
@@ -29,7 +31,7 @@ def hardware_page(path: Path, spelling: Spelling) -> tuple[Page, ClusterSummary 
         head, title = file.read(4096).replace(b"\0", b""), path.resolve().name
     if first == path and _SAVED_SCALING.search(head[:200]):
         return scaling_page(read_document(path, Scaling, SCALING_FORMAT), title), None
-    if first == path and b'"format"' in head[:200] and is_saved_summary(str(path)):
+    if first == path and _ENERGY.search(head) and is_saved_summary(str(path)):
         summary = load_cluster(path)
         return cluster_page(summary, title), summary
     if b'"traceEvents"' in head or first.name.endswith((".trace.json", ".trace.json.gz")):

@@ -1,7 +1,6 @@
 """What the runs say, in a few sentences and figures."""
 
 import math
-from collections import Counter
 
 from wattlab.analysis.audit.base import some
 from wattlab.analysis.outcome import ENERGY
@@ -12,6 +11,7 @@ from wattlab.report.html.limits import short
 from wattlab.report.html.page import Amount, Headline
 from wattlab.report.html.study.analysed import Analysed, Fit
 from wattlab.report.html.study.effects import clear_terms, parallel_term
+from wattlab.report.html.study.forest import size
 from wattlab.report.html.study.pareto import fronts_of
 from wattlab.report.text import joules
 from wattlab.report.trade_offs import point_values
@@ -63,17 +63,19 @@ def _several(fits: list[Fit]) -> list[str]:
     models = len({fit.model for fit in fits})
     unit = "models" if models == len(fits) else "groups of runs"
     noun = " or ".join(dict.fromkeys(fit.noun for fit in fits))
-    clear = [term for fit in fits for term in clear_terms(fit)]
-    counts = Counter(name for fit in fits for name in {change(t)[0] for t in clear_terms(fit)})
+    clear: dict[str, list[tuple[Fit, Term]]] = {}
+    for fit in fits:
+        for term in clear_terms(fit):
+            clear.setdefault(change(term)[0], []).append((fit, term))
     texts = []
-    for text, count in sorted(counts.items(), key=lambda item: (-item[1], item[0]))[:3]:
-        terms = [term for term in clear if change(term)[0] == text]
-        texts.append(
-            f"{text[0].upper()}{text[1:]} clearly changes {noun} in {count} of the {len(fits)} "
-            f"{unit}, by {_spread(terms)}."
-        )
+    # The changes that matter in the most models come first, and then the largest.
+    for text in sorted(clear, key=lambda text: (-len(clear[text]), -size(clear[text][0][1])))[:3]:
+        found = clear[text]
+        where = f"{len(found)} of the {len(fits)} {unit}" if len(found) > 1 else found[0][0].name
+        spread = _spread([term for _, term in found])
+        texts.append(f"{text[0].upper()}{text[1:]} clearly changes {noun} in {where}, by {spread}.")
     texts = texts or [f"No parameter has a clear effect on {noun} in the {len(fits)} {unit}."]
-    shared = [term for fit in fits if (term := parallel_term(fit))]
+    shared = list(filter(None, map(parallel_term, fits)))
     if sure := list(filter(is_clear, shared)):
         whole = any(fit.effects.basis and fit.effects.basis.scope != "job" for fit in fits)
         texts.append(

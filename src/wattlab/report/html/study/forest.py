@@ -31,7 +31,7 @@ def size(term: Term) -> float:
     return abs(change(term)[1] * term.estimate)
 
 
-def forest(entries: Sequence[tuple[str, Fit, Term]]) -> alt.LayerChart:
+def forest(entries: Sequence[tuple[str, Fit, Term]]) -> alt.LayerChart | alt.FacetChart:
     """A row for each label."""
     rows, ends = [], [1.0]
     for place, (label, fit, term) in enumerate(entries):

@@ -59,7 +59,7 @@ def audit_section(found: Analysed) -> Section:
     return Section("Data quality", blocks + [Folded(k, v) for k, v in folds.items() if v])
 
 
-def _funnel(audit: Audit) -> alt.LayerChart:
+def _funnel(audit: Audit) -> alt.LayerChart | alt.FacetChart:
     losses = [*audit.lost.values(), audit.usable - audit.sound]
     left = audit.rows
     rows = [{"stage": _STAGES[0], "rows": left, "label": f"{left:,}"}]

@@ -13,8 +13,12 @@ from wattlab.report.html.limits import short
 from wattlab.report.html.study.graph_layout import NODE_HEIGHT, NODE_WIDTH, WIDTH, Layout
 from wattlab.schema.table import METRIC_PREFIX, PARAMETER_PREFIX
 
-_COLOURS = {"on a likely path to energy": theme.BLUE, "other": "#a0a6ad"}
-_DASHES = {"likely": [1, 0], "changes with the prior": [6, 3], "by definition": [1.5, 2.5]}
+_COLOURS: dict[str, str] = {"on a likely path to energy": theme.BLUE, "other": "#a0a6ad"}
+_DASHES: dict[str, list[float]] = {
+    "likely": [1, 0],
+    "changes with the prior": [6, 3],
+    "by definition": [1.5, 2.5],
+}
 _FILLS = {"Settings": "#dcecf7", "Mediators": "#f1f3f5", "Outcomes": "#fdf0d5", "Derived": "white"}
 _NAMES = {
     "duration_seconds": "duration",
@@ -40,7 +44,7 @@ def node_name(column: str) -> str:
     return short(_NAMES.get(column, column.removeprefix(prefix)), 100)
 
 
-def graph_chart(graph: CausalGraph, stratum: Stratum) -> alt.LayerChart:
+def graph_chart(graph: CausalGraph, stratum: Stratum) -> alt.LayerChart | alt.FacetChart:
     tiers = _tiers(stratum)
     layout = Layout([names for _, names in tiers])
     nodes = [

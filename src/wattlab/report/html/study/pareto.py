@@ -64,7 +64,9 @@ def pareto_blocks(found: Analysed, fit: Fit, most: int) -> list[Block]:
     ]
 
 
-def _chart(found: Analysed, fit: Fit, front: TradeOff, most: int) -> tuple[alt.LayerChart, str]:
+def _chart(
+    found: Analysed, fit: Fit, front: TradeOff, most: int
+) -> tuple[alt.LayerChart | alt.FacetChart, str]:
     column, doubted = METRIC_PREFIX + front.metric, found.doubted(front.metric)
     rows = fit.rows[np.isfinite(numbers(fit.rows[column]))]
     for key, value in (

@@ -55,7 +55,7 @@ def run_marks(fit: Fit, points: Sequence[dict[str, Any]]) -> alt.Chart:
     size = 70 if len(points) < 40 else 36 if len(points) < 300 else 16
     marks: alt.Chart = (
         alt.Chart()
-        .mark_point(size=size, strokeWidth=1.3, opacity=0.75)
+        .mark_point(size=size, strokeWidth=1.6, opacity=0.9)
         .encode(
             stroke=alt.Stroke("kind:N", scale=colours, title=None),
             fill=alt.Fill("kind:N", scale=colours, title=None),
@@ -102,10 +102,12 @@ def parameter_blocks(fit: Fit, flagged: Collection[str], most: int) -> list[Bloc
         values, x = _parameter_axis(f"p{number}", parameter, rows[parameter.column])
         for point, value in zip(points, values, strict=True):
             point[f"p{number}"] = value
-        y = energy_axis(fit, points) | ({"title": None} if number % across else {})
+        y = energy_axis(fit, points)
+        if number % across:
+            y["title"] = None
         tip = [*RUN_TIP, alt.Tooltip(f"p{number}:N", title="value")]
         panel = run_marks(fit, points).encode(x=x, y=alt.Y("j:Q", **y), tooltip=tip)
-        panels.append(panel.properties(width=min(880 // across - 62, 520), height=190))
+        panels.append(panel.properties(width=min(920 // across - 52, 520), height=190))
     chart = alt.concat(*panels, columns=across, data=theme.data(points))
     caption = "A point is a run; the other parameters vary too."
     if (rows["mode"] == "parallel").any() and fit.effects.basis:

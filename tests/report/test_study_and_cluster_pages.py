@@ -1,0 +1,110 @@
+import json
+import re
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from study_samples import EPOCHS, make_study, make_table
+from support.audit_studies import clean_study
+
+import wattlab
+from wattlab.report.html.render import render
+from wattlab.report.html.study.page import study_page
+from wattlab.store.documents import to_json
+
+HOSTILE = "</script><img src=x onerror=alert(1)>a.b[0]'学习率"
+
+
+def specifications(html):
+    return [
+        json.loads(s) for s in re.findall(r'<script type="application/json">(.*?)</script>', html)
+    ]
+
+
+def scrapes(path, nodes, steps=6, job="train"):
+    """Eight GPUs a node at 300 W. The first lags, and the last sits idle."""
+    last, lines = 8 * nodes - 1, []
+    for step in range(steps):
+        for gpu in range(last + 1):
+            labels = f'{{gpu="{gpu % 8}",Hostname="n{gpu // 8}",hpc_job="{job}"}}'
+            util, stamp = (
+                {0: 40, last: 0}.get(gpu, 90 + step % 7),
+                (1_700_000_000 + 60 * step) * 1000,
+            )
+            lines += [f"DCGM_FI_DEV_GPU_UTIL{labels} {util} {stamp}\n"]
+            lines += [f"DCGM_FI_DEV_POWER_USAGE{labels} 300 {stamp}\n"]
+    path.write_text("".join(lines))
+    return path
+
+
+def test_the_page_leads_with_the_planted_effect(tmp_path):
+    table = make_table(make_study(16, epochs=EPOCHS), lambda values: 3.0 * values["epochs"])
+    page = study_page(table, [tmp_path / "runs.csv"])
+    assert page.conclusion[0].startswith("Doubling epochs changes energy by +100")
+    assert "read from hardware energy counters" in page.methods
+    assert str(tmp_path) not in render(page)
+
+
+def test_too_few_runs_give_a_reason_for_the_graph(tmp_path):
+    table = make_table(make_study(3, epochs=EPOCHS), lambda values: 3.0 * values["epochs"])
+    assert "No graph is drawn. Too few rows" in render(study_page(table, [tmp_path]))
+
+
+def test_flagged_runs_are_named_or_left_out(tmp_path):
+    sound = clean_study(1, 40, "counter", 0.05, models=1)
+    frame = sound.frame.copy()
+    frame.loc[:2, ["duration_seconds", "energy_total_joules"]] /= 1000
+    table = replace(sound, frame=frame)
+    kept, dropped = (study_page(table, [tmp_path], exclude_flagged=on) for on in (False, True))
+    assert "that the audit flags" in kept.warnings[0]
+    assert "(flagged)" in dropped.methods
+    assert int(dropped.headlines[0].amount.text) <= int(kept.headlines[0].amount.text) - 3
+
+
+def test_many_runs_are_thinned_with_their_extremes_kept(tmp_path):
+    table = make_table(make_study(1500, epochs=EPOCHS), lambda values: 3.0 * values["epochs"])
+    html = render(study_page(table, [tmp_path]))
+    points = max((d for s in specifications(html) for d in s["datasets"].values()), key=len)
+    assert len(points) == 1000
+    energies = table.frame["energy_total_joules"]
+    assert {energies.min(), energies.max()} <= {point["j"] for point in points}
+    assert "1,000 of 1,500 runs" in html
+
+
+def test_a_large_cluster_has_a_row_for_each_node(tmp_path):
+    saved = tmp_path / "cluster.json"
+    saved.write_text(to_json(wattlab.cluster(scrapes(tmp_path / "a.prom", 128, steps=3))))
+    html = wattlab.write_report(saved).read_text()
+    assert "1,024 GPUs on 128 nodes used 36.86 MJ (integrated)" in html
+    assert "n127:7" in html
+    assert [len(rows) for rows in specifications(html)[0]["datasets"].values()] == [128]
+
+
+def test_scaling_reads_the_same_from_a_table_and_from_its_json(tmp_path):
+    table, saved = tmp_path / "sizes.csv", tmp_path / "saved.json"
+    table.write_text("gpus,samples_per_s\n1,100\n8,600\n")
+    saved.write_text(to_json(wattlab.scaling(table)))
+    for source in (table, saved):
+        assert "an efficiency of 75.0%" in wattlab.write_report(source).read_text()
+    with pytest.raises(wattlab.WattlabError, match="no study or table of runs"):
+        wattlab.write_report(table, exclude_flagged=True)
+
+
+@pytest.mark.service
+def test_names_stay_text_in_the_browser(tmp_path, chromium):
+    epochs = [2 + n * 7 % 23 for n in range(16)]
+    runs = {
+        "experiment_id": [f"{HOSTILE}{n}" for n in range(16)],
+        "model": HOSTILE,
+        f"hyperparam_{HOSTILE}": epochs,
+        "hyperparam_kind": ["constructor", "__proto__"] * 8,
+        "perf_accuracy": [1 - 1 / e for e in epochs],
+        "duration_seconds": [10 + e + n % 3 for n, e in enumerate(epochs)],
+        "energy_total_joules": [900 + 90 * e + 20 * (n % 5) for n, e in enumerate(epochs)],
+    }
+    pd.DataFrame(runs).to_csv(tmp_path / "runs.csv", index=False)
+    for source in (tmp_path / "runs.csv", scrapes(tmp_path / "a.prom", 2, job=HOSTILE)):
+        with chromium.open(wattlab.write_report(source), 400) as page:
+            assert HOSTILE in page.locator("main").inner_text()
+            assert page.locator("img").count() == 0
+            assert page.locator("figure").count() >= 3
