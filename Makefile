@@ -8,7 +8,9 @@ export PATH := $(BIN):$(PATH)
 
 # Each run of the demo gets a folder of its own, so it measures afresh instead of resuming.
 demo: $(VENV)/.demo
-	$(BIN)/wattlab study examples/digits/study.toml -o runs/demo-$$(date +%Y%m%d-%H%M%S)
+	@folder=runs/demo-$$(date +%Y%m%d-%H%M%S) && \
+	$(BIN)/wattlab study examples/digits/study.toml -o $$folder && \
+	printf "\nThe report:\n" && $(BIN)/wattlab report $$folder
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -n 3 $(ARGS)

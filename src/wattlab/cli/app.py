@@ -16,6 +16,7 @@ from wattlab.cli.doctor import doctor
 from wattlab.cli.exporter import exporter
 from wattlab.cli.mfu import mfu
 from wattlab.cli.mutate import mutate
+from wattlab.cli.report import report
 from wattlab.cli.run import run
 from wattlab.cli.scaling import scaling
 from wattlab.cli.show import show
@@ -37,6 +38,7 @@ app.command(rich_help_panel="Experiment")(study)
 app.command(rich_help_panel="Experiment")(mutate)
 app.command(rich_help_panel="Experiment")(cancel)
 app.command(rich_help_panel="Explain")(show)
+app.command(rich_help_panel="Explain")(report)
 app.command(rich_help_panel="Explain")(audit)
 app.command(rich_help_panel="Explain")(analyze)
 app.command(rich_help_panel="Explain")(causal)

@@ -1,13 +1,18 @@
 """`wattlab show`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from wattlab.cli.common import JsonFlag, print_json
 from wattlab.cli.mfu_options import with_mfu_options
+from wattlab.cli.rates import CarbonIntensity, Currency, Price, Pue
 from wattlab.errors import WattlabError
+from wattlab.store.documents import fields_of
+
+if TYPE_CHECKING:
+    from wattlab.report.footprint import Rates
 
 
 @with_mfu_options
@@ -27,60 +32,69 @@ def show(
     span: Annotated[
         str | None, typer.Option(help="Take throughput from the spans of this name alone.")
     ] = None,
+    carbon_intensity: CarbonIntensity = None,
+    price: Price = None,
+    currency: Currency = None,
+    pue: Pue = None,
     **options: Any,
 ) -> None:
     """Summarise a run, a study or a session of tokens, finished or not.
 
     Example: wattlab show runs/first --json
     """
-    from wattlab.cli.study import show_study
-    from wattlab.recording.results import load
-    from wattlab.report.run import describe_run
+    from wattlab.report.footprint import Rates
     from wattlab.store.study import is_study
-    from wattlab.tokens.reading import is_session
 
+    rates = Rates(carbon_intensity, price, pue, currency)
     options |= {"log_pattern": log_pattern, "span": span}
-    if any(value is not None for value in options.values()):
-        if is_study(path):
-            raise WattlabError(f"{path} is a study. For throughput and MFU, name one of its runs.")
-        _show_throughput(path, as_json, rebuild, options)
-    elif is_study(path):
-        show_study(path, as_json)
-    elif is_session(path):
-        _show_tokens(path, as_json, rebuild)
-    elif as_json:
-        print_json(load(path, rebuild=rebuild))
+    given = options if any(value is not None for value in options.values()) else {}
+    if not is_study(path):
+        _show_run(path, as_json, rebuild, given, rates)
+    elif given:
+        raise WattlabError(f"{path} is a study. For throughput and MFU, name one of its runs.")
     else:
-        print(describe_run(load(path, rebuild=rebuild), full=True))
+        _show_study(path, as_json, rates)
 
 
-def _show_throughput(path: Path, as_json: bool, rebuild: bool, options: dict[str, Any]) -> None:
-    from wattlab.recording.mfu import throughput
-    from wattlab.recording.rejudging import with_throughput
+def _show_study(path: Path, as_json: bool, rates: "Rates") -> None:
+    from wattlab.cli.study_common import show_result
+    from wattlab.report.footprint import describe_footprint, footprint
+    from wattlab.study.result import load_study
+
+    result = load_study(path)
+    found = footprint(result, **vars(rates)) if rates.given else None
+    show_result(result, as_json, {"footprint": found} if found else None)
+    if found and not as_json:
+        print(describe_footprint(found))
+
+
+def _show_run(
+    path: Path, as_json: bool, rebuild: bool, options: dict[str, Any], rates: "Rates"
+) -> None:
+    """A run, a session of tokens, or a folder that holds both."""
     from wattlab.recording.results import load
-    from wattlab.report.run import describe_run
-
-    run = load(path, rebuild=rebuild)
-    run = with_throughput(run, throughput(run, **options))
-    if as_json:
-        print_json(run)
-    else:
-        print(describe_run(run, full=True))
-
-
-def _show_tokens(path: Path, as_json: bool, rebuild: bool) -> None:
-    """A folder that also holds a run keeps everything that is shown for the run alone."""
-    from wattlab.recording.results import load
+    from wattlab.report.footprint import describe_footprint, footprint
     from wattlab.report.run import describe_run
     from wattlab.report.tokens import describe_tokens
     from wattlab.store import layout
-    from wattlab.tokens.reading import load_tokens
+    from wattlab.tokens.reading import is_session, load_tokens
 
-    report = load_tokens(path)
-    run = load(path, rebuild=rebuild) if (path / layout.MANIFEST).is_file() else None
+    tokens = load_tokens(path) if is_session(path) and not options else None
+    has_run = tokens is None or (path / layout.MANIFEST).is_file()
+    run = load(path, rebuild=rebuild) if has_run else None
+    if run and options:
+        from wattlab.recording.mfu import throughput
+        from wattlab.recording.rejudging import with_throughput
+
+        run = with_throughput(run, throughput(run, **options))
+    whole = tokens if tokens and tokens.remote else run or tokens
+    found = footprint(whole, **vars(rates)) if whole and rates.given else None
     if as_json:
-        print_json(vars(report) | (vars(run) if run else {}))
+        document = (fields_of(tokens) if tokens else {}) | (fields_of(run) if run else {})
+        print_json(document | ({"footprint": found} if found else {}))
         return
-    if run:
-        print(describe_run(run, full=True), end="\n\n")
-    print(describe_tokens(report, full=True))
+    parts = [describe_run(run, full=True)] if run else []
+    parts += [describe_tokens(tokens, full=True)] if tokens else []
+    print("\n\n".join(parts))
+    if found:
+        print(describe_footprint(found))

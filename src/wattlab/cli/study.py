@@ -1,4 +1,4 @@
-"""`wattlab study`, and `wattlab show` for a study's folder."""
+"""`wattlab study`"""
 
 from pathlib import Path
 from typing import Annotated
@@ -49,9 +49,3 @@ def study(
         )
     show_result(result, as_json)
     exit_unless_done(result)
-
-
-def show_study(path: Path, as_json: bool) -> None:
-    from wattlab.study.result import load_study
-
-    show_result(load_study(path), as_json)

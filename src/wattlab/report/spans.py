@@ -38,12 +38,17 @@ def describe_spans(summary: Summary, *, full: bool) -> list[str]:
     lines = ["", *columns(rows)]
     if len(shown) < len(summary.spans):
         lines.append(f"  `wattlab show` lists all {len(summary.spans)} names.")
+    return lines + [f"  {note}" for note in apportioning_notes(summary, [n for n, _ in shown])]
+
+
+def apportioning_notes(summary: Summary, names: list[str]) -> list[str]:
     by_reason: dict[str, list[str]] = {}
-    for name, span in shown:
-        energy = span.energy.gpu if has_gpu else span.energy.cpu
+    for name in names:
+        parts = summary.spans[name].energy
+        energy = parts.cpu if summary.energy.gpu.joules is None else parts.gpu
         if energy.method == "apportioned" and energy.reason:
             by_reason.setdefault(energy.reason, []).append(name.replace("\n", r"\n"))
-    return lines + [f"  {', '.join(names)}: {reason}." for reason, names in by_reason.items()]
+    return [f"{', '.join(alike)}: {reason}." for reason, alike in by_reason.items()]
 
 
 def _with_interval(energy: Energy) -> str:

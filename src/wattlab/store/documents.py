@@ -19,10 +19,10 @@ MAX_DOCUMENT_BYTES = 256 * 2**20
 
 def to_json(document: Any, indent: int | None = 2) -> str:
     """Strict JSON (no NaN) for plain values and dataclasses."""
-    return json.dumps(document, indent=indent, allow_nan=False, default=_fields)
+    return json.dumps(document, indent=indent, allow_nan=False, default=fields_of)
 
 
-def _fields(instance: Any) -> dict[str, Any]:
+def fields_of(instance: Any) -> dict[str, Any]:
     """As `dataclasses.asdict`, without its slow deep copy."""
     return {
         field.name: value

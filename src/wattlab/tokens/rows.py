@@ -57,6 +57,20 @@ def summary_tables(summary: TokenSummary) -> list[list[Row]]:
         ("Tokens per interaction", _number(summary.tokens_per_interaction), ""),
         ("Tokens per second", _number(summary.tokens_per_s), FORMULAS["tokens_per_s"]),
     ]
+    energy: list[Row] = [("Energy", f"unavailable: {summary.energy_reason}")]
+    tables: list[list[Row]] = [
+        counts,
+        *time_tables(summary),
+        list(context_rows(summary)),
+        list(slope_rows(summary)),
+        list(_energy_rows(summary.energy)) if summary.energy else energy,
+        [("Note", note) for note in summary.notes],
+    ]
+    return [table for table in tables if table]
+
+
+def time_tables(summary: TokenSummary) -> tuple[list[Row], list[Row]]:
+    """The statistics under a header, and their formulas."""
     names = {
         "generation_time_ms": f"Each {summary.timed_unit}",
         "ttft_ms": "First token (TTFT)",
@@ -75,20 +89,10 @@ def summary_tables(summary: TokenSummary) -> list[list[Row]]:
         for key, s in found.items()
     ]
     header = ("Time (ms)", "n", "mean", "median (P50)", "min", "max", "P95", "P99")
-    energy: list[Row] = [("Energy", f"unavailable: {summary.energy_reason}")]
-    tables: list[list[Row]] = [
-        counts,
-        [header, *times] if times else [],
-        [(names[key], f"= {FORMULAS[key]}") for key in found],
-        list(_context_rows(summary)),
-        list(_slope_rows(summary)),
-        list(_energy_rows(summary.energy)) if summary.energy else energy,
-        [("Note", note) for note in summary.notes],
-    ]
-    return [table for table in tables if table]
+    return [header, *times] if times else [], [(names[key], f"= {FORMULAS[key]}") for key in found]
 
 
-def _context_rows(summary: TokenSummary) -> Iterator[Row]:
+def context_rows(summary: TokenSummary) -> Iterator[Row]:
     if len(summary.by_context) > 1:
         yield "Context (tokens)", "gaps", "median gap", "prompts", "median TTFT"
         for band in summary.by_context:
@@ -99,20 +103,29 @@ def _context_rows(summary: TokenSummary) -> Iterator[Row]:
             yield f"{band.from_tokens} to {band.to_tokens}", *cells[0], *cells[1]
 
 
-def _slope_rows(summary: TokenSummary) -> Iterator[Row]:
+def slope_rows(summary: TokenSummary) -> Iterator[Row]:
     if (slope := summary.ms_per_1000_context_tokens) is not None:
         yield "Per 1,000 of context", f"{slope:+.2f} ms", FORMULAS["ms_per_1000_context_tokens"]
 
 
-def _energy_rows(energy: TokenEnergy) -> Iterator[Row]:
-    for name, key, figure in (
+def energy_figures(energy: TokenEnergy) -> tuple[tuple[str, str, Energy], ...]:
+    """Each with its name, and the key of its formula."""
+    return (
         ("Prefill energy", "prefill", energy.prefill.total),
         ("Decode energy", "decode", energy.decode.total),
         ("Joules per token", "per_token", energy.per_token),
         ("Per decode token", "per_decode_token", energy.per_decode_token),
-    ):
+    )
+
+
+def _energy_rows(energy: TokenEnergy) -> Iterator[Row]:
+    for name, key, figure in energy_figures(energy):
         yield name, *_energy(figure)
         yield "", "", f"= {FORMULAS[key]}"
+    yield from use_rows(energy)
+
+
+def use_rows(energy: TokenEnergy) -> Iterator[Row]:
     process, gpu = energy.process, energy.gpu_stats
     if process.cpu_avg_percent is not None:
         yield "CPU", f"{process.cpu_avg_percent:.0f}%", "while generating; 100% is one thread"

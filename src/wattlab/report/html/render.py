@@ -49,15 +49,14 @@ def render(page: Page) -> str:
     )
 
 
-def chart_files(page: Page, chart_format: ChartFormat) -> dict[str, str | bytes]:
+def chart_files(page: Page, chart_format: ChartFormat) -> dict[str, bytes]:
     """Each chart's file name and content."""
-    convert = vl_convert.vegalite_to_pdf if chart_format == "pdf" else vl_convert.vegalite_to_svg
-    return {
-        f"{name}.{chart_format}": convert(
-            _specification(chart), vl_version=_VEGA_LITE, allowed_base_urls=[]
-        )
-        for name, chart in _charts(page).items()
-    }
+    found = {}
+    for name, chart in _charts(page).items():
+        svg = vl_convert.vegalite_to_svg(_specification(chart), _VEGA_LITE, allowed_base_urls=[])
+        content = vl_convert.svg_to_pdf(svg) if chart_format == "pdf" else svg.encode()
+        found[f"{name}.{chart_format}"] = content
+    return found
 
 
 def _charts(page: Page) -> dict[str, Chart]:

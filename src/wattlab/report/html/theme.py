@@ -12,6 +12,8 @@ import altair as alt
 
 WIDTH = 720
 """A chart of this width, or a column of such charts, is fitted to the window."""
+ZOOM = "wheel![event.ctrlKey]"
+"""A pinch, or Ctrl and the wheel: the wheel alone scrolls the page."""
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 PALETTE = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000", "#999999")
 BLUE, ORANGE, GREEN, PINK, SKY, RED, BLACK, GREY = PALETTE
@@ -62,7 +64,7 @@ def by_method(methods: Iterable[str], *, filled: bool = True) -> dict[str, Any]:
     shown = None if found <= {"measured"} else legend
 
     def scale(looks: Mapping[str, Any]) -> alt.Scale:
-        return alt.Scale(domain=kinds, range=[looks[kind] for kind in kinds])
+        return alt.Scale(type="ordinal", domain=kinds, range=[looks[kind] for kind in kinds])
 
     dashed = {"strokeDash": alt.StrokeDash("obtained:N", scale=scale(_DASHES), legend=shown)}
     pale = {"fillOpacity": alt.FillOpacity("obtained:N", scale=scale(_FILLS), legend=shown)}

@@ -1,0 +1,60 @@
+"""Which page a path gets."""
+
+from pathlib import Path
+
+from wattlab.errors import WattlabError
+from wattlab.recording.results import load
+from wattlab.report.footprint_energy import Result
+from wattlab.report.html.chat import chat_page
+from wattlab.report.html.page import Page
+from wattlab.report.html.run import run_page
+from wattlab.report.html.study.options import TableOptions
+from wattlab.store import layout
+from wattlab.tokens.reading import is_session, load_tokens
+
+
+def page_for(path: Path, options: TableOptions) -> tuple[Page, "Result | None"]:
+    """The page, and the result whose energy a footprint is worked out from."""
+    if is_session(path):
+        tokens, folder = load_tokens(path), path if path.is_dir() else path.parent
+        run = load(folder) if (folder / layout.MANIFEST).is_file() else None
+        return chat_page(tokens, run), tokens if run is None or tokens.remote else run
+    if _is_run(path):
+        run = load(path)
+        return run_page(run), run
+    return _page_of_many(path, options)
+
+
+def _page_of_many(path: Path, options: TableOptions) -> tuple[Page, "Result | None"]:
+    """These load pandas and SciPy, which a run's page does without."""
+    from wattlab.formats.cell_files import Spelling
+    from wattlab.formats.sources import read_sources
+    from wattlab.report.html.cluster.sources import hardware_page
+    from wattlab.report.html.study.page import study_page
+    from wattlab.store.study import is_study
+
+    spelling = Spelling(options.encoding, options.decimal, options.dates)
+    try:
+        found = None if is_study(path) or options.columns else hardware_page(path, spelling)
+    except OSError as error:
+        raise WattlabError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    if found:
+        if options.only_for_runs:
+            raise WattlabError(
+                f"{path} is no study or table of runs. "
+                "Leave out -c, --exclude-flagged and --correct-gpu-energy."
+            )
+        return found
+    table = read_sources(path, options.config, columns=options.columns, **vars(spelling))
+    page = study_page(
+        table,
+        [path],
+        exclude_flagged=options.exclude_flagged,
+        correct_gpu_energy=options.correct_gpu_energy,
+    )
+    return page, table
+
+
+def _is_run(path: Path) -> bool:
+    names = (layout.MANIFEST, layout.SUMMARY)
+    return path.name in names if path.is_file() else any((path / n).is_file() for n in names)
