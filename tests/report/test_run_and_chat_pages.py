@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect
 
 import wattlab
-from wattlab.schema.record import Device, Ending, Host, Inventory, Machine, Manifest
+from wattlab.schema.record import Device, Ending, Host, Inventory, Machine, Manifest, Task
 from wattlab.store import layout
 from wattlab.store.documents import write_document
 from wattlab.store.liveness import identify
@@ -83,3 +84,29 @@ def test_pages_draw_and_keep_names_as_text(run, tmp_path, chromium):
             assert not page.locator("img").count()
             assert bool(page.locator(".amount.estimated").count()) == (folder == chat)
             page.screenshot(path=tmp_path / f"{folder.name}.png", full_page=True)
+
+
+@pytest.mark.service
+def test_two_nodes_share_one_axis_that_zooms_in_a_narrow_window(tmp_path, chromium):
+    for rank in range(2):
+        (part,) = layout.parts(write_run(tmp_path / f"n{rank}", 60, gpus=1, spans=5, step_s=0.5))
+        host = json.loads((part / layout.HOST).read_text())
+        host["machine"]["name"] = host["recorder"]["boot"] = f"n{rank}"
+        host["utc_offset_s"] += 10 * rank
+        host["task"] = vars(Task("job", "host", rank, 2, 2, f"owner {rank}"))
+        (part / layout.HOST).write_text(json.dumps(host))
+        part.rename(tmp_path / "n0" / layout.HOSTS / f"n{rank}")
+    write_document(
+        tmp_path / "n0" / layout.MANIFEST, Manifest(1, "id", ("train",), None, None, None, "job")
+    )
+    with chromium.open(wattlab.write_report(tmp_path / "n0"), width=420) as page:
+        chart = page.locator("figure svg").first
+        before = chart.text_content()
+        assert "n0 GPU 0" in before
+        assert "n1 GPU 0" in before
+        chart.screenshot(path=tmp_path / "narrow.png")
+        chart.hover(position={"x": 200, "y": 150})
+        page.keyboard.down("Control")
+        page.mouse.wheel(0, -900)
+        expect(chart).not_to_have_text(before)
+        assert page.evaluate("document.documentElement.scrollWidth") <= 420

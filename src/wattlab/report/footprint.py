@@ -7,6 +7,7 @@ from wattlab.report.footprint_energy import Result, energy_of
 from wattlab.report.text import columns, plain
 
 JOULES_PER_KWH = 3.6e6
+_MASSES = (("kg", 1.0), ("g", 1e-3), ("mg", 1e-6))
 _LIMITS = {"carbon_intensity": (0, 10_000), "price": (0, 1e9), "pue": (1, 10)}
 _EXAMPLES = {
     "carbon_intensity": "grams of CO₂e per kWh, such as 400",
@@ -113,7 +114,8 @@ def footprint_rows(found: Footprint) -> list[tuple[str, str, str]]:
             ("With the building", f"{_number(found.facility_kwh)} kWh", f"PUE {rates.pue:g}")
         )
     if (mass_kg := found.co2e_kg) is not None:
-        mass = f"{_number(mass_kg)} kg" if mass_kg >= 1 else f"{_number(mass_kg * 1e3)} g"
+        name, size_kg = next((u for u in _MASSES if mass_kg >= u[1]), _MASSES[-1])
+        mass = f"{_number(mass_kg / size_kg)} {name}"
         rows.append(("CO₂e", mass, f"at {rates.carbon_intensity:g} g per kWh"))
     if found.cost is not None:
         unit = f" {rates.currency}" if rates.currency else ""

@@ -157,8 +157,8 @@ def _methods(report: TokenReport, run: Summary | None) -> Iterator[str]:
     where = "at the client, so network time is included" if report.remote else "on the host"
     yield (
         f"wattlab timed the arrival of each {unit} from {report.model or 'the model'} on a "
-        f"monotonic clock {where} ({summary.total_interactions:,} turns, "
-        f"{summary.total_tokens:,} {_unit(report)}s). Time to first token runs from the start of "
+        f"monotonic clock {where} (turns: {summary.total_interactions:,}; "
+        f"{_unit(report)}s: {summary.total_tokens:,}). Time to first token runs from the start of "
         f"a turn, tokenising included. Gaps between {unit}s are pooled over the replies, and "
         "percentiles are linearly interpolated."
     )

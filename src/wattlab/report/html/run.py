@@ -108,7 +108,7 @@ def _conclusion(summary: Summary) -> Iterator[str]:
     yield f"{first}." + (f" Diagnosis: {VERDICTS[found.verdict]}." if found and judged else "")
     if found and judged:
         yield found.next_step
-    if summary.watts_per_thread:
+    if energy.cpu.method == "estimated":
         yield (
             "A CPU sensor could not be read, so CPU energy is an estimate from the job's CPU time, "
             "without idle power."
