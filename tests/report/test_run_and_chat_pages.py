@@ -2,6 +2,7 @@ import json
 import os
 import time
 from dataclasses import replace
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -63,6 +64,12 @@ def test_only_reports_are_replaced_and_charts_export(run, tmp_path):
         wattlab.write_report(run, run / layout.MANIFEST)
 
 
+@pytest.mark.parametrize(("name", "why"), [("a.pdf", "is HTML"), ("run", "is a folder")])
+def test_an_output_that_cannot_be_a_page_is_refused(run, tmp_path, name, why):
+    with pytest.raises(wattlab.WattlabError, match=why):
+        wattlab.write_report(run, tmp_path / name)
+
+
 def test_show_gives_the_footprint(run, wattlab):
     done = wattlab("show", run, "--json", "--carbon-intensity", 400, "--price", 0.3, "--pue", 1.5)
     shown = json.loads(done.stdout)
@@ -84,6 +91,9 @@ def test_pages_draw_and_keep_names_as_text(run, tmp_path, chromium):
             assert not page.locator("img").count()
             assert bool(page.locator(".amount.estimated").count()) == (folder == chat)
             page.screenshot(path=tmp_path / f"{folder.name}.png", full_page=True)
+            with page.expect_download() as saved:
+                page.locator("figure button").first.click()
+            assert ElementTree.parse(saved.value.path()).getroot().tag.endswith("}svg")
 
 
 @pytest.mark.service

@@ -71,6 +71,26 @@ def test_many_runs_are_thinned_with_their_extremes_kept(tmp_path):
     assert "1,000 of 1,500 runs" in html
 
 
+def test_the_footprint_names_its_energy_and_follows_the_correction(tmp_path):
+    runs = {
+        "experiment_id": ["a", "b", "c"],
+        "duration_seconds": 3600,
+        "energy_gpu_avg_watts": 500,
+        "energy_gpu_total_joules": 3.6e6,
+    }
+    pd.DataFrame(runs).to_csv(source := tmp_path / "runs.csv", index=False)
+    for correct, kwh in ((False, 6), (True, 3)):
+        report = wattlab.write_report(source, correct_gpu_energy=correct, price=1, pue=2)
+        assert "Cost of all runs" in report.read_text()
+        assert f"for {kwh} kWh with PUE 2, at 1 per kWh" in report.read_text()
+
+
+def test_a_study_file_is_told_from_its_results(tmp_path):
+    (plan := tmp_path / "study.toml").write_text('name = "mine"\n')
+    with pytest.raises(wattlab.WattlabError, match="folder that the study wrote"):
+        wattlab.write_report(plan)
+
+
 def test_a_large_cluster_has_a_row_for_each_node(tmp_path):
     saved = tmp_path / "cluster.json"
     saved.write_text(to_json(wattlab.cluster(scrapes(tmp_path / "a.prom", 128, steps=3))))

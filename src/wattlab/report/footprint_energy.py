@@ -66,7 +66,7 @@ def _table(table: "RunTable") -> tuple[Energy, str, list[str]]:
         for row in rows
     ]
     total, notes = _sum(runs, table)
-    notes.append("Runs that the audit flags are counted as they stand, and duplicates once.")
+    notes.append("Runs that the audit flags are counted too, and duplicates once.")
     theirs = any(row["energy_total_method"] == RECORDED for row in rows)
     measured = total.method in ("counter", "integrated")
     return total, RECORDED if theirs and measured else total.method, notes

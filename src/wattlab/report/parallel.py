@@ -41,15 +41,20 @@ def _model_lines(summary: ParallelSummary) -> list[str]:
                 _row("marginal energy", summary.marginal_energy, joules),
             ]
         )
-        if summary.cpu_estimated:
-            lines.append(
-                "  CPU energy is estimated from the CPU time of the run and its background. It "
-                "leaves out idle power, so it cannot show what sharing a machine saves."
-            )
+    return lines + [f"  {note}" for note in parallel_notes(summary)]
+
+
+def parallel_notes(summary: ParallelSummary) -> list[str]:
+    notes = []
+    if summary.runs and summary.cpu_estimated:
+        notes.append(
+            "CPU energy is estimated from the CPU time of the run and its background. It "
+            "leaves out idle power, so it cannot show what sharing a machine saves."
+        )
     for reason, count in summary.left_out.items():
         runs = "1 run" if count == 1 else f"{count} runs"
-        lines.append(f"  Left out: {runs} {_LEFT_OUT.get(reason, reason)}.")
-    return lines
+        notes.append(f"Left out: {runs} {_LEFT_OUT.get(reason, reason)}.")
+    return notes
 
 
 def _row(name: str, ratio: Ratio | None, amount: Callable[[float], str]) -> tuple[str, ...]:

@@ -27,9 +27,11 @@ def page_for(path: Path, options: TableOptions) -> tuple[Page, "Result | None"]:
 
 def _page_of_many(path: Path, options: TableOptions) -> tuple[Page, "Result | None"]:
     """These load pandas and SciPy, which a run's page does without."""
+    from wattlab.analysis.audit.result import audit
     from wattlab.formats.cell_files import Spelling
     from wattlab.formats.sources import read_sources
     from wattlab.report.html.cluster.sources import hardware_page
+    from wattlab.report.html.study.analysed import corrected
     from wattlab.report.html.study.page import study_page
     from wattlab.store.study import is_study
 
@@ -52,7 +54,7 @@ def _page_of_many(path: Path, options: TableOptions) -> tuple[Page, "Result | No
         exclude_flagged=options.exclude_flagged,
         correct_gpu_energy=options.correct_gpu_energy,
     )
-    return page, table
+    return page, corrected(table, audit(table)) if options.correct_gpu_energy else table
 
 
 def _is_run(path: Path) -> bool:

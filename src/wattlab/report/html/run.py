@@ -115,8 +115,10 @@ def _conclusion(summary: Summary) -> Iterator[str]:
         )
     own = {name: span.own_energy.total.joules or 0.0 for name, span in summary.spans.items()}
     if len(own) > 1 and total.joules and own[top := max(own, key=own.__getitem__)]:
-        share = own[top] / total.joules
-        yield f"Of the spans, “{top}” used the most: {share:.0%} of the total, without children."
+        share = f"{own[top] / total.joules:.0%} of the total"
+        if (method := summary.spans[top].own_energy.total.method) in ("apportioned", "estimated"):
+            share = f"about {share} ({method})"
+        yield f"Of the spans, “{top}” used the most: {share}, without children."
 
 
 def _headlines(summary: Summary) -> Iterator[Headline]:

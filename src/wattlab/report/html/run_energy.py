@@ -106,7 +106,12 @@ def span_blocks(summary: Summary) -> list[Block]:
     details: list[Block] = [
         Table(("Span", "Count", "Time", "Energy", "Of which own", "Work"), rows)
     ]
-    if notes := apportioning_notes(summary, list(summary.spans)):
+    notes = apportioning_notes(summary, list(summary.spans)) + [
+        f"{name}: GPU energy is {joules(gpu.low_j)} to {joules(gpu.high_j)} (95% interval)."
+        for name, span in summary.spans.items()
+        if (gpu := span.energy.gpu).low_j is not None and gpu.high_j is not None
+    ]
+    if notes:
         details.append(Bullets(notes))
     return blocks + (details if len(rows) <= MAX_BARS else [Folded("Every span name", details)])
 

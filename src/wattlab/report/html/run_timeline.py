@@ -98,10 +98,12 @@ def _panel(title: str, traces: list[Trace], every: list[Trace], unit_s: int) -> 
         for trace in traces
     ]
     sparse = any(len(trace.t_s) < 3 for trace in traces)
+    # With filled points, the legend of dashes would be blank.
+    point = alt.OverlayMarkDef(filled=False, strokeWidth=1.5) if sparse else False
     chart: alt.Chart = (
         alt.Chart(theme.data(rows), width=theme.WIDTH, height=150 if title == POWER else 95)
         .transform_flatten(["t", "value"])
-        .mark_line(clip=True, strokeWidth=1.3, point=sparse, aria=False)
+        .mark_line(clip=True, strokeWidth=1.3, point=point, aria=False)
         .encode(
             y=alt.Y("value:Q", title=title, axis=alt.Axis(tickCount=4, minExtent=_AXIS_ROOM)),
             color=alt.Color(

@@ -61,6 +61,12 @@ def by_method(methods: Iterable[str], *, filled: bool = True) -> dict[str, Any]:
     legend = alt.Legend(title=None, symbolStrokeColor="#444", symbolStrokeWidth=1.5)
     if filled:
         legend.symbolType, legend.symbolFillColor = "square", "#444"
+        # Vega's legends ignore `fillOpacity`.
+        legend.symbolOpacity = alt.ExprRef(
+            "datum.value == 'measured' ? 1 : datum.value == 'apportioned' ? 0.5 : 0.25"
+        )
+    else:
+        legend.symbolType, legend.symbolSize = "stroke", 300
     shown = None if found <= {"measured"} else legend
 
     def scale(looks: Mapping[str, Any]) -> alt.Scale:

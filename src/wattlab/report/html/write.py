@@ -46,6 +46,8 @@ def write_report(
     source = Path(path)
     if not os.path.exists(source):
         raise WattlabError(f"{source} does not exist. Give a run, a chat, a study or a table.")
+    if source.suffix == ".toml" and source.is_file():
+        raise WattlabError(f"{source} holds no results. Give the folder that the study wrote.")
     target = Path(output) if output else _beside(source)
     _check_replaceable(target)
 
@@ -80,6 +82,13 @@ def _beside(source: Path) -> Path:
 
 
 def _check_replaceable(target: Path) -> None:
+    if os.path.isdir(target):
+        raise WattlabError(f"{target} is a folder. Name a file, as in -o {target}/report.html.")
+    if target.suffix.lower() in (".pdf", ".svg", ".png"):
+        raise WattlabError(
+            f"A report is HTML, so {target} would not open. End its name with .html; "
+            "--charts DIR saves the charts as SVG or PDF."
+        )
     if os.path.lexists(target) and SIGNATURE.encode() not in _start_of(target, _HEAD_BYTES):
         raise WattlabError(
             f"{target} exists and is not a wattlab report, so it is kept. "

@@ -73,10 +73,7 @@ def analyse(table: RunTable, exclude_flagged: bool, correct_gpu_energy: bool) ->
     effects = analyze(table, exclude_flagged=exclude_flagged, correct_gpu_energy=correct_gpu_energy)
     question = Question(ENERGY, "model", "cr2", None)
     flagged = flagged_runs(table, checked.findings, question)
-    used = table
-    if correct_gpu_energy:
-        summed = {run for f in checked.findings if f.kind == SUMMED for run in f.run_ids}
-        used, _ = correct_gpu(table, summed)
+    used = corrected(table, checked) if correct_gpu_energy else table
     usable, _ = usable_runs(used, question, flagged if exclude_flagged else ())
     groups = [(model, part) for model, rows in usable for _, part in strata(rows, apart=())]
     counts, seen, fits = Counter(map(fit_name, effects.models)), Counter[str](), []
@@ -89,6 +86,11 @@ def analyse(table: RunTable, exclude_flagged: bool, correct_gpu_energy: bool) ->
     fits.sort(key=lambda fit: -fit.effects.n)
     graph = _graph(table, len(fits), exclude_flagged, correct_gpu_energy)
     return Analysed(effects, checked, fits, flagged, exclude_flagged, graph)
+
+
+def corrected(table: RunTable, checked: Audit) -> RunTable:
+    summed = {run for f in checked.findings if f.kind == SUMMED for run in f.run_ids}
+    return correct_gpu(table, summed)[0]
 
 
 def _graph(table: RunTable, fits: int, exclude: bool, correct: bool) -> CausalGraph | str:

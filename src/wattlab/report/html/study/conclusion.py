@@ -3,6 +3,7 @@
 import math
 
 from wattlab.analysis.audit.base import some
+from wattlab.analysis.design_matrix import MODE_CODING
 from wattlab.analysis.outcome import ENERGY
 from wattlab.analysis.phrases import amount, change, counted, percent
 from wattlab.analysis.results import Term
@@ -41,7 +42,9 @@ def _one(found: Analysed, fit: Fit) -> list[str]:
     named = dict.fromkeys(t.coding.parameter for t in terms if not t.coding.in_parallel)
     unclear = named.keys() - {t.coding.parameter for t in terms if is_clear(t)}
     if clear and unclear:
-        more.append(f"No clear effect: {some([n for n in named if n in unclear], 6)}.")
+        mode = MODE_CODING.parameter if term else None
+        names = ["running in parallel" if n == mode else n for n in named if n in unclear]
+        more.append(f"No clear effect: {some(names, 6)}.")
     for front in fronts_of(found, fit)[:1]:
         best, cheap = front.front[-1], front.cheapest
         if cheap != best:

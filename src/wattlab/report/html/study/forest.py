@@ -55,6 +55,7 @@ def forest(entries: Sequence[tuple[str, Fit, Term]]) -> alt.LayerChart | alt.Fac
         labelExpr="datum.value == 1 ? '0' : format(datum.value - 1, '+.0%')",
         title=f"Change in {' or '.join(dict.fromkeys(fit.noun for _, fit, _ in entries))}",
         labelOverlap=True,
+        tickCount=len(changes),  # with fewer, Vega drops every other value, and perhaps the 0
     )
     scale = alt.Scale(type="log", domain=[least, most], nice=False)
     verdicts = [v for v in _COLOURS if any(row["verdict"] == v for row in rows)]

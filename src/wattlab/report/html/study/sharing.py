@@ -3,31 +3,35 @@
 from collections.abc import Sequence
 
 from wattlab.analysis.parallel import ParallelSummary, Ratio
-from wattlab.report.html.limits import table
+from wattlab.report.html.limits import bullets, table
 from wattlab.report.html.page import Amount, Block, Section
 from wattlab.report.html.study.analysed import Analysed
-from wattlab.report.parallel import parallel_lines
+from wattlab.report.parallel import parallel_lines, parallel_notes
 
-_HEADER = ("model", "beside", "time", "machine energy", "foreground's share", "marginal energy")
+_HEADER = ("runs", "figure", "parallel ÷ solo")
+_FIGURES = ("time", "machine energy", "foreground's share", "marginal energy")
 
 
 def sharing_section(summaries: Sequence[ParallelSummary], found: Analysed) -> Section:
     hosts = len({summary.host for summary in summaries}) > 1
-    rows: list[list[str | Amount]] = [
-        [
-            s.model + (f" on {s.host}" if hosts else ""),
-            s.background,
-            *map(_ratio, (s.slowdown, s.machine_energy, s.foreground_energy, s.marginal_energy)),
-        ]
-        for s in summaries
-        if s.runs
-    ]
+    rows: list[list[str | Amount]] = []
+    for s in (summary for summary in summaries if summary.runs):
+        name = f"{s.model} beside “{s.background}”" + (f" on {s.host}" if hosts else "")
+        ratios = (s.slowdown, s.machine_energy, s.foreground_energy, s.marginal_energy)
+        for place, (figure, ratio) in enumerate(zip(_FIGURES, ratios, strict=True)):
+            rows.append(["" if place else name, figure, _ratio(ratio)])
     blocks = list[Block]()
     if rows:
-        text = "Each figure is parallel ÷ solo. Machine energy includes the background job."
+        text = "Machine energy includes the background job."
         if found.exclude_flagged and found.flagged:
             text += " These pairs include the flagged runs."
         blocks = [text, *table(_HEADER, rows, "wattlab show"), parallel_lines(summaries)[-1]]
+        notes = [
+            (f"{s.model}: " if len(summaries) > 1 else "") + note
+            for s in summaries
+            for note in parallel_notes(s)
+        ]
+        blocks += bullets(notes, "wattlab show")
     return Section("Beside another job", blocks)
 
 
