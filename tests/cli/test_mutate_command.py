@@ -41,6 +41,7 @@ def test_a_governor_on_the_command_line_is_required(wattlab, tmp_path):
     assert (done.returncode, "no CPU governor" in done.stderr, calls(tmp_path)) == (2, True, [])
 
 
+@pytest.mark.slow
 def test_a_killed_study_resumes_and_rebuilds_its_files(wattlab, start, tmp_path):
     out = tmp_path / "out"
     (tmp_path / "repos/toy/hang").touch()
@@ -65,6 +66,7 @@ def test_a_killed_study_resumes_and_rebuilds_its_files(wattlab, start, tmp_path)
     assert "already complete" in again.stderr
 
 
+@pytest.mark.slow
 def test_solo_and_parallel_files_keep_estimates_apart(wattlab, tmp_path):
     job = NET | {"hyperparameters": {"epochs": 2}}
     load = LOAD | {"hyperparameters": {"epochs": 1, "dropout": 0.2}}
@@ -100,6 +102,7 @@ def test_any_study_exports_measurements_and_keeps_text_as_text(
     assert float(row["energy_gpu_total_joules"]) == gpu_j > 0
 
 
+@pytest.mark.slow
 def test_the_files_have_every_key_of_the_real_ones(wattlab, outside_data, tmp_path):
     def keys(document):
         own = ("hyperparameters", "performance_metrics")

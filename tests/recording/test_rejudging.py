@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import pytest
 from support.processes import python
 
 from wattlab.recording.rejudging import AS_RECORDED
@@ -10,6 +11,7 @@ from wattlab.recording.rejudging import AS_RECORDED
 STEP = "import time, wattlab\nwith wattlab.span('step', samples=1, flops_bf16=1e14): time.sleep(5)"
 
 
+@pytest.mark.slow
 def test_the_diagnosis_quotes_the_mfu_that_is_shown(measured, wattlab, sim_gpu, tmp_path):
     saved = measured(*python(STEP), env=sim_gpu | {"NVML_SIM_SHAPES": "matmul"})
 

@@ -73,6 +73,7 @@ def test_ctrl_c_during_the_baseline_never_starts_the_job(start, show, tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_validate_compares_every_method(wattlab, sysfs, sim_gpu):
     env = sysfs.perf() | sim_gpu | steady(200).env()
     env |= {"NVML_SIM_TICK_MS": "130", "NVML_SIM_CALL_US": "3000", "NVML_SIM_COUNTER_SCALE": "0.8"}

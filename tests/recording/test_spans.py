@@ -35,6 +35,7 @@ def test_with_nothing_recording_nothing_happens(script, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["job.py"]
 
 
+@pytest.mark.slow
 def test_short_spans_get_their_own_power_and_add_up(script, show, wattlab, sim_gpu):
     source = """
         def until(t_s):
@@ -157,6 +158,7 @@ def test_every_span_of_workers_that_are_terminated_arrives(script, show, method)
 
 
 @pytest.mark.parametrize("wrapped", [False, True], ids=["alone", "under wattlab run"])
+@pytest.mark.slow
 def test_torchrun_ranks_count_each_device_once(script, show, sim_gpu, wrapped):
     source = """
         import os, torch, torch.distributed as dist

@@ -49,6 +49,7 @@ def run(tmp_path):
     return write_run(tmp_path / "run", 120, gpus=2, spans=20, step_s=0.5)
 
 
+@pytest.mark.slow
 def test_a_week_stays_small_and_keeps_a_peak_of_one_reading(tmp_path):
     report = wattlab.write_report(write_run(tmp_path / "week", WEEK_S, 8, 1_000_000, step_s=5))
     assert report.stat().st_size < 5e6
@@ -80,6 +81,7 @@ def test_show_gives_the_footprint(run, wattlab):
 
 
 @pytest.mark.service
+@pytest.mark.slow
 def test_pages_draw_and_keep_names_as_text(run, tmp_path, chromium):
     chat = tmp_path / "chat"
     with wattlab.measure(chat), wattlab.TokenMonitor(chat, model=HOSTILE) as monitor:

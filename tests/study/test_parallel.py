@@ -41,6 +41,7 @@ def parallel_run(result):
     return next(a for a in reversed(result.attempts) if a.run.mode == "parallel")
 
 
+@pytest.mark.slow
 def test_estimates_include_the_background(beside, wattlab, show, tmp_path, monkeypatch):
     monkeypatch.setenv("WATTLAB_RECORD", str(tmp_path / "outer"))
     load = "print(sys.argv[1], os.environ.get('WATTLAB_RECORD'), flush=True)\n" + SPIN

@@ -48,6 +48,7 @@ def test_only_the_interrupted_run_is_made_again(how, start, wattlab, write_study
     assert (file.parent / "started").read_text().split() == [r["hyperparam_epochs"] for r in rows]
 
 
+@pytest.mark.slow
 def test_a_second_runner_is_refused_and_show_works(start, wattlab, show, write_study):
     file = write_study(THIRD_HANGS, 4)
     runner, stray = hang_in_the_third(start, file)
