@@ -93,10 +93,11 @@ def test_with_neither_counter_nor_power_there_is_no_figure(measured, sim_gpu):
 
 def test_a_counter_that_disagrees_with_power_is_flagged(measured, sim_gpu):
     env = sim_gpu | steady(100).env() | {"NVML_SIM_COUNTER_SCALE": str(190 / 330)}
-    summary = measured("sleep", "3.3", env=env)
+    # Long enough for the comparison's fewest power readings, which can be 0.9 s apart.
+    summary = measured("sleep", "6.6", env=env)
     card = cards(summary)[uuid(0)]
-    assert card["energy"]["joules"] == pytest.approx(190, rel=0.06)
-    assert card["integrated"]["joules"] == pytest.approx(330, rel=0.06)
+    assert card["energy"]["joules"] == pytest.approx(2 * 190, rel=0.06)
+    assert card["integrated"]["joules"] == pytest.approx(2 * 330, rel=0.06)
     assert "disagree. The counter is used" in summary["warnings"][0]
 
 
