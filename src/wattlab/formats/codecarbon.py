@@ -5,8 +5,8 @@ from typing import Any
 import pandas as pd
 
 from wattlab.formats.table_layouts import RowNote, column, either
-from wattlab.formats.table_names import JOULES_PER_KWH
 from wattlab.schema.table import RECORDED, Note
+from wattlab.timeline.energy import JOULES_PER_KWH
 
 NUMBERS = ("duration", "cpu_energy", "ram_energy", "gpu_energy", "energy_consumed", "pue")
 

@@ -16,8 +16,7 @@ from wattlab.schema.table import (
     PARAMETER_PREFIX,
     RUN_COLUMNS,
 )
-
-JOULES_PER_KWH = 3.6e6
+from wattlab.timeline.energy import JOULES_PER_KWH
 
 DTYPES = RUN_COLUMNS | ENERGY_COLUMNS | PARALLEL_COLUMNS
 # A name in another unit, with the table's own name and the factor that converts to it.

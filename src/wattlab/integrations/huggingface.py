@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from wattlab.errors import WattlabError
 from wattlab.integrations.batches import Count, Counting, has_flops
 from wattlab.integrations.model_flops import batch_flops
-from wattlab.integrations.training import Training, evaluation_counts, next_folder, warn
+from wattlab.integrations.training import FirstWarning, Training, evaluation_counts, next_folder
 from wattlab.schema.summary import Summary
 
 __all__ = ["WattlabCallback"]
@@ -53,7 +53,7 @@ class WattlabCallback(TrainerCallback):
         self._undo: list[Callable[[], object]] = []
         self._figures: dict[str, float] = {}
         self._fits = 0
-        self._warned = False
+        self._warn = FirstWarning()
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         for left in _unfinished[:]:
@@ -70,9 +70,7 @@ class WattlabCallback(TrainerCallback):
         def train(batch: Any) -> None:
             counts = self._counting(batch)
             training.add_batch(counts if has_flops(counts) else flops(batch) | counts)
-            if not self._warned and (problem := self._counting.problem(counts)):
-                self._warned = True
-                warn(problem)
+            self._warn(self._counting.problem(counts))
 
         def evaluate(batch: Any) -> None:
             if training.stage.name != "evaluate":

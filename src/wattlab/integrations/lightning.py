@@ -9,7 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from wattlab.errors import WattlabError
 from wattlab.integrations.batches import Count, Counting, has_flops
-from wattlab.integrations.training import Stage, Training, evaluation_counts, next_folder, warn
+from wattlab.integrations.training import (
+    FirstWarning,
+    Stage,
+    Training,
+    evaluation_counts,
+    next_folder,
+)
 from wattlab.recording.marks import synchronise
 from wattlab.schema.summary import Summary
 
@@ -55,7 +61,7 @@ class WattlabCallback(Callback):
         self._training: Training | None = None
         self._stage = Stage()
         self._fits = self._last_step = 0
-        self._warned = False
+        self._warn = FirstWarning()
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         folder = next_folder(self._folder, self._fits)
@@ -134,9 +140,7 @@ class WattlabCallback(Callback):
         # Lightning's own ThroughputMonitor reads this attribute too.
         if not has_flops(counts) and (flops := getattr(module, "flops_per_batch", None)):
             counts["flops"] = float(flops)
-        if not self._warned and (problem := self._counting.problem(counts)):
-            self._warned = True
-            warn(problem)
+        self._warn(self._counting.problem(counts))
         return counts
 
 

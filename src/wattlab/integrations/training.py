@@ -144,5 +144,13 @@ def _rates(ranks: list[Counter[str | None]], prefix: str) -> dict[str, float]:
     return {f"{prefix}{name}_per_s": sum(r[name] for r in ranks) / slowest_s for name in known}
 
 
-def warn(message: str) -> None:
-    logging.getLogger("wattlab").warning("wattlab: %s", message)
+class FirstWarning:
+    """Logs the first problem that it is given, and none after that."""
+
+    def __init__(self) -> None:
+        self._warned = False
+
+    def __call__(self, problem: str | None) -> None:
+        if problem and not self._warned:
+            self._warned = True
+            logging.getLogger("wattlab").warning("wattlab: %s", problem)

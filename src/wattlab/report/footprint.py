@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from wattlab.errors import WattlabError
 from wattlab.report.footprint_energy import Result, energy_of
 from wattlab.report.text import columns, plain
+from wattlab.timeline.energy import JOULES_PER_KWH
 
-JOULES_PER_KWH = 3.6e6
 _MASSES = (("kg", 1.0), ("g", 1e-3), ("mg", 1e-6))
 _LIMITS = {"carbon_intensity": (0, 10_000), "price": (0, 1e9), "pue": (1, 10)}
 _EXAMPLES = {

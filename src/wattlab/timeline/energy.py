@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal, get_args
 
+JOULES_PER_KWH = 3.6e6
+
 # Strongest first.
 Method = Literal["counter", "integrated", "apportioned", "estimated", "unavailable"]
 # Narrowest first.
